@@ -1,0 +1,74 @@
+"""Checked follow-up times and event indicators."""
+
+import numpy as np
+import pandas as pd
+
+from jaxsurv.data.cells import label
+from jaxsurv.data.evaluate import as_factor, evaluate, numbers
+from jaxsurv.data.rows import Table
+from jaxsurv.errors import InputError, listing, nearest, quoted
+from jaxsurv.spec.expression import Call, Column, Expression, compared_texts, uses
+from jaxsurv.spec.terms import RightCensored
+
+
+def read_outcome(outcome: RightCensored, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Float64 times and boolean events. An event at time 0 gets half the smallest positive time."""
+    name, values = outcome.time.text, evaluate(outcome.time, table)
+    if values.dtype == bool:
+        raise InputError(f"The time `{name}` is true or false. The order is `Surv(time, status)`.")
+    time = np.array(values, np.float64)
+    table.refuse(time < 0, f"The time `{name}` is negative", "Correct or remove them.")
+    if not time.any():
+        raise InputError(f"The time `{name}` is 0 in every row. Give each subject's follow-up time.")
+    event = _read_events(outcome.status, table)
+    # With no exposure, the posterior of that subject's frailty would be improper.
+    time[event & (time == 0)] = time.min(where=time > 0, initial=np.inf) / 2
+    return time, event
+
+
+def _read_events(status: Expression, table: Table) -> np.ndarray:
+    _refuse_misspelt_codes(status, table)
+    values = evaluate(status, table)
+    is_text = isinstance(values, pd.Categorical)
+    invalid = np.ones(len(table), bool) if is_text else (values != 0) & (values != 1)
+    if invalid.any():
+        codes = _codes(values)
+        raise InputError(
+            f"The status `{status.text}` must be 0/1 or true/false, but has the codes {listing(codes)} "
+            f"(see {table.where(invalid)}). Name the event, as in `Surv(..., {status.text} == {codes[-1]})`, "
+            "with the code that means an event in these data."
+        )
+    event = numbers(status, table) == 1
+    if not event.any():
+        name = next(uses(status))[0]
+        raise InputError(
+            f"There are no events: `{status.text}` is 0 or false in every row, and `{name}` holds "
+            f"{listing(_codes(table.values(name)))}. Check which code means an event."
+        )
+    return event
+
+
+def _codes(values: np.ndarray | pd.Categorical) -> list[str]:
+    """The distinct values, as a formula would spell them."""
+    if isinstance(values, pd.Categorical):
+        return [f'"{level}"' for level in as_factor(values).categories]
+    return [label(value) for value in np.unique(values)]
+
+
+def _refuse_misspelt_codes(status: Expression, table: Table) -> None:
+    """A misspelt code in `!=` or `in`, or "Dead" among "dead", would silently move events."""
+    if not isinstance(status, Call):
+        return
+    texts = compared_texts(status)
+    for argument in status.arguments:
+        _refuse_misspelt_codes(argument, table)
+        if not texts or not isinstance(argument, Column):
+            continue
+        factor = as_factor(table.values(argument.name))
+        others = [level for level in factor.categories if level not in texts]
+        for text in texts:
+            if text not in factor.categories and (hint := nearest(text, others)):
+                raise InputError(f"`{argument.name}` never has the value `{text}`.{hint}")
+            variants = [level for level in others if level.casefold() == text.casefold()]
+            problem = f"`{argument.name}` spells `{text}` as {quoted(variants)}"
+            table.refuse(factor.isin(variants), problem, "Use one spelling, or list each with `in (...)`.")

@@ -1,0 +1,271 @@
+"""From the text of a formula to its outcome and terms. The text is parsed, never executed."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from jaxsurv.errors import InputError, nearest, quoted
+from jaxsurv.spec.expression import FUNCTIONS, ExpressionParser, Value, uses
+from jaxsurv.spec.terms import (
+    KERNELS,
+    Effect,
+    Factor,
+    FieldTerm,
+    Formula,
+    Plain,
+    RightCensored,
+    Spline,
+    Variable,
+)
+
+__all__ = ["KERNELS", "FieldTerm", "Formula", "parse_formula"]
+
+MAX_LENGTH = 50_000
+MAX_TERMS = 1_000
+MAX_ORDER = 8
+MAX_SPLINE_DF = 100
+MAX_SPLINE_DEGREE = 5
+
+_EXAMPLE = "Write it as `Surv(time, status) ~ age + sex`."
+_SPECIALS = ("C", "bs", "frailty", "gp", "tv")
+_UNSUPPORTED = ("bym2", "cluster", "icar", "offset", "strata")
+_OTHER_SPELLINGS = {"factor": "C", "as.factor": "C", "tt": "tv", "s": "bs", "ns": "bs", "pspline": "bs"}
+
+# Keyed by the set of variables, so that a:b is b:a. The empty set is the intercept.
+Effects = dict[frozenset[Variable], Effect]
+
+
+def parse_formula(text: str) -> Formula:
+    """Parse a formula such as `Surv(time, status) ~ tv(age) + sex + frailty() + gp(x, y)`."""
+    if not isinstance(text, str):
+        raise InputError(f"The formula must be text, not {type(text).__name__}. {_EXAMPLE}")
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
+    formula = _FormulaParser(text).formula()
+    _refuse_outcome_as_covariate(formula)
+    return formula
+
+
+class _FormulaParser(ExpressionParser):
+    frailty = False
+    field: FieldTerm | None = None
+
+    def formula(self) -> Formula:
+        outcome = self._outcome()
+        self.expect("~", _EXAMPLE)
+        effects = self._sum()
+        if self.token.kind != "end":
+            self.unexpected("`+`", "Put arithmetic inside `I()`, and a name with spaces in backticks.")
+        kept = tuple(effect for effect in effects.values() if effect.variables)
+        return Formula(self.text, outcome, kept, self.frailty, self.field)
+
+    def _outcome(self) -> RightCensored:
+        if self.called == "Interval":
+            raise InputError("`Interval(left, right)` is not supported. The outcome is `Surv(time, status)`.")
+        self.expect("Surv", _EXAMPLE)
+        self.expect("(", _EXAMPLE)
+        time = self.expression()
+        self.expect(",", _EXAMPLE)
+        status = self.expression()
+        if self.token.text == ",":
+            raise InputError(
+                "`Surv(start, stop, status)` is not supported. The outcome is `Surv(time, status)`."
+            )
+        self.expect(")")
+        return RightCensored(time, status)
+
+    def _sum(self) -> Effects:
+        effects: Effects = {}
+        with self.nested():
+            while True:
+                if self.accept("-"):
+                    self._remove(effects)
+                elif self.depth == 1 and self.called == "frailty":
+                    self._frailty()
+                elif self.depth == 1 and self.called == "gp":
+                    self._field()
+                else:
+                    _include(effects, self._product().values())
+                if not self.accept("+") and self.token.text != "-":
+                    return effects
+
+    def _remove(self, effects: Effects) -> None:
+        start, removed = self.token, self._product()
+        if frozenset() in removed:
+            raise _intercept_error()
+        if not removed.keys() & effects.keys():
+            raise InputError(
+                f"The formula removes `{self.source(start)}`, which is not among the terms before it. "
+                "For a difference write `I(a - b)`; put a name that has a hyphen in backticks."
+            )
+        for key in removed:
+            effects.pop(key, None)
+
+    def _product(self) -> Effects:
+        effects = self._interaction()
+        while self.accept("*"):
+            right = self._interaction()
+            _include(effects, [*right.values(), *_cross(effects, right).values()])
+        return effects
+
+    def _interaction(self) -> Effects:
+        effects = self._power()
+        while self.accept(":"):
+            effects = _cross(effects, self._power())
+        return effects
+
+    def _power(self) -> Effects:
+        start, base = self.token, self._term()
+        if not self.accept("^", "**"):
+            return base
+        order = self.constant().value
+        if len(base) == 1:
+            raise InputError(f"For a power of a covariate, write `I({self.source(start)})`.")
+        effects = dict(base)
+        for _ in range(1, _whole(order, "The power of a sum of terms", 1, MAX_ORDER)):
+            _include(effects, _cross(effects, base).values())
+        return effects
+
+    def _term(self) -> Effects:
+        if self.token.text == "0":
+            raise _intercept_error()
+        if self.token.text == ".":
+            raise InputError("`.` is not supported in a formula. Name each covariate.")
+        if self.accept("1"):
+            return {frozenset(): Effect(())}
+        varying = self.called == "tv" and self.accept("tv")
+        if self.accept("("):
+            effects = self._sum()
+            if self.token.text == "|":
+                raise InputError("Shared frailties such as `(1 | g)` are not supported. Use `C(g)`.")
+            self.expect(")", "Join terms with `+`, and put arithmetic inside `I()`.")
+            return {
+                key: replace(effect, varying=varying or effect.varying) for key, effect in effects.items()
+            }
+        variable = self._variable()
+        return {frozenset([variable]): Effect((variable,))}
+
+    def _variable(self) -> Variable:
+        function = self.called
+        if function is None:
+            return Plain(self.column())
+        if function in FUNCTIONS:
+            return Plain(self.expression(single_call=True))
+        if function not in ("C", "bs"):
+            raise _function_error(function)
+        self._open_call()
+        expression = self.expression()
+        if function == "C":
+            options = self._options("C", ("ref", "reference"))
+            return Factor(expression, options.get("ref", options.get("reference")))
+        options = self._options("bs", ("df", "degree"))
+        degree = _whole(options.get("degree", 3), "`degree` in `bs()`", 1, MAX_SPLINE_DEGREE)
+        df = _whole(options.get("df", degree + 1), "`df` in `bs()`", degree, MAX_SPLINE_DF)
+        return Spline(expression, df, degree)
+
+    def _frailty(self) -> None:
+        self._open_call()
+        if self.token.kind in ("name", "backticked"):
+            raise InputError("A shared `frailty(g)` is not supported. `frailty()` gives one per subject.")
+        self.expect(")")
+        self.frailty = True
+
+    def _field(self) -> None:
+        if self.field:
+            raise InputError("The formula has two `gp()` terms. Keep one.")
+        self._open_call()
+        coordinates = [self.column().name]
+        while self.token.text == "," and self.tokens[self.position + 2].text != "=":
+            self.advance()
+            coordinates.append(self.column().name)
+        if len(coordinates) > 3 or len(set(coordinates)) < len(coordinates):
+            raise InputError(f"`gp()` takes one to three different columns, not {quoted(coordinates)}.")
+        options = self._options("gp", ("kernel", "power", "lonlat", "by"))
+        if options.get("lonlat"):
+            raise InputError("`gp(..., lonlat=True)` is not supported. Project the coordinates first.")
+        kernel, power = str(options.get("kernel", KERNELS[0])), options.get("power")
+        if kernel not in KERNELS:
+            raise InputError(
+                f"`gp()` has no kernel `{kernel}`.{nearest(kernel, KERNELS)} "
+                f"The kernels are {quoted(KERNELS)}."
+            )
+        if (kernel == "powered_exponential") != (power is not None):
+            raise InputError('In `gp()`, `power=` and `kernel="powered_exponential"` go together: give both.')
+        if isinstance(power, str) or (power is not None and not 0 < power <= 2):
+            raise InputError(f"`power` in `gp()` must be a number above 0 and at most 2, not {power!r}.")
+        self.field = FieldTerm(tuple(coordinates), kernel, power)
+
+    def _open_call(self) -> None:
+        self.advance()
+        self.expect("(")
+
+    def _options(self, function: str, valid: tuple[str, ...]) -> dict[str, Value]:
+        """The `, name=constant` pairs that end a call."""
+        options: dict[str, Value] = {}
+        while self.accept(","):
+            name = self.token.text
+            if self.token.kind != "name" or self.following.text != "=":
+                self.unexpected(f"an option such as `{valid[0]}=`")
+            if name not in valid:
+                raise InputError(f"`{function}()` has no option `{name}`.{nearest(name, valid)}")
+            if name in options:
+                raise InputError(f"`{function}()` is given `{name}` twice. Keep one.")
+            self.position += 2
+            if self.accept("None"):
+                continue
+            if name == "by":
+                raise InputError("`gp(..., by=z)` is not supported. Remove `by`.")
+            options[name] = self.constant().value
+        self.expect(")")
+        return options
+
+
+def _include(effects: Effects, more: Iterable[Effect]) -> None:
+    for effect in more:
+        key = frozenset(effect.variables)
+        if key not in effects or effect.varying:
+            effects[key] = replace(effects.get(key, effect), varying=effect.varying)
+        if len(effects) > MAX_TERMS:
+            raise InputError(f"The formula expands to more than {MAX_TERMS:,} terms. Use fewer interactions.")
+        if len(key) > MAX_ORDER:
+            raise InputError(f"The formula has an interaction of more than {MAX_ORDER} variables. Use fewer.")
+
+
+def _cross(left: Effects, right: Effects) -> Effects:
+    if any(effect.varying for effect in (*left.values(), *right.values())):
+        raise InputError("`tv()` goes round an interaction, not inside one: write `tv(a:b)` or `tv(a*b)`.")
+    effects: Effects = {}
+    products = (a.variables + b.variables for a in left.values() for b in right.values())
+    _include(effects, (Effect(tuple(dict.fromkeys(variables))) for variables in products))
+    return effects
+
+
+def _whole(value: Value, subject: str, low: int, high: int) -> int:
+    if value not in range(low, high + 1):
+        raise InputError(f"{subject} must be a whole number from {low} to {high}.")
+    return int(value)
+
+
+def _intercept_error() -> InputError:
+    return InputError("The intercept cannot be removed: it is the baseline hazard. Delete `- 1` or `0 +`.")
+
+
+def _function_error(function: str) -> InputError:
+    if function in _UNSUPPORTED:
+        return InputError(f"`{function}()` is not supported. Remove it from the formula.")
+    if function in ("frailty", "gp"):
+        return InputError(f"`{function}()` is a term of its own: add it with `+`, outside any parentheses.")
+    valid = (*_SPECIALS, *FUNCTIONS)
+    hint = nearest(_OTHER_SPELLINGS.get(function, function.rpartition(".")[2]), valid)
+    return InputError(f"A formula cannot call {quoted([function])}.{hint} It can call {quoted(valid, 20)}.")
+
+
+def _refuse_outcome_as_covariate(formula: Formula) -> None:
+    covariates = {name for variable in formula.variables for name, _ in uses(variable.expression)}
+    for part in (formula.outcome.time, formula.outcome.status):
+        # In Surv(exit - entry, status), entry is a fair covariate.
+        columns = list(dict(uses(part)))
+        if len(columns) == 1 and columns[0] in covariates:
+            raise InputError(
+                f"`{columns[0]}` is in the outcome, so it cannot be a covariate too. "
+                "For an effect that changes with time, write `tv(x)`."
+            )
