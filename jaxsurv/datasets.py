@@ -1,5 +1,7 @@
 """Example data under their usual column names, from the SurvSet package (the `data` extra, GPL-3)."""
 
+import warnings
+
 import pandas as pd
 
 from jaxsurv.errors import InputError, nearest, quoted
@@ -46,7 +48,9 @@ def _from_survset(name: str, columns: list[str]) -> pd.DataFrame:
         from SurvSet.data import SurvLoader
     except ImportError:
         raise InputError('The example data need the `data` extra: pip install "jaxsurv[data]".') from None
-    frame = SurvLoader().load_dataset(name)["df"]
+    # SurvSet's pickles name modules that NumPy has since moved.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        frame = SurvLoader().load_dataset(name)["df"]
     frame = frame.astype({column: "int64" for column in frame if column.startswith("fac_")})
     frame = frame.rename(columns=lambda column: column.removeprefix("fac_").removeprefix("num_"))
     return frame.rename(columns={"event": columns[1]})[columns].reset_index(drop=True)

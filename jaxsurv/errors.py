@@ -32,3 +32,9 @@ def quoted(names: Iterable[object], limit: int = 8) -> str:
     return listing(
         [f"`{text[:77]}...`" if len(text) > 80 else f"`{text}`" for text in map(str, names)], limit
     )
+
+
+def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        hint = nearest(str(value), choices)
+        raise InputError(f"`{option}` must be one of {quoted(choices)}, not {value!r:.80}.{hint}")

@@ -14,8 +14,8 @@ from jaxsurv.spec.expression import Role, clean_name
 MAX_IMPLICIT_LEVELS = 100
 MAX_NUMERAL_LEVELS = 20
 
-_MISSING = r"(?i:n/?a|nan|null|<na>|#n/a|#null!|#div/0!|#value!|#num!|#ref!)|\.|\\N"
-_MISSING_NUMBER = rf"{_MISSING}|(?i:none)|[-?\x{{2013}}\x{{2014}}]"
+_MISSING = r"(?i:n/?a|nan|null|<na>|#n/a|#null!|#div/0!|#value!|#num!|#ref!)|[.?]|\\N"
+_MISSING_NUMBER = rf"{_MISSING}|(?i:none)|[-\x{{2013}}\x{{2014}}]"
 _SPACERS = r"[ '\x{a0}\x{2009}\x{202f}\x{2019}]"
 _NUMBER = {
     mark: (
@@ -48,7 +48,7 @@ class TextColumn:
         else:
             self.codes, distinct = pd.factorize(column)
         # An absent value has the code -1, which picks the empty cell added here.
-        cells = pa.chunked_array([pa.array(distinct, pa.large_string())]).chunks
+        cells = pa.chunked_array(pa.array(pd.array(distinct, "str")), pa.large_string()).chunks
         self.cells = pc.utf8_trim_whitespace(pa.concat_arrays([*cells, pa.array([""], pa.large_string())]))
         if from_file and self.match('".*"').any():
             self.cells = pc.replace_substring_regex(self.cells, r'^"\s*(.*?)\s*"$', r"\1")
@@ -147,6 +147,8 @@ def usual_decimal_mark(columns: list[TextColumn], separator: str | None) -> str 
     shown = {min(column.decimal_marks) for column in numeric if len(column.decimal_marks) == 1}
     if shown:
         return min(shown) if len(shown) == 1 else None
-    # Spreadsheets that write 1.234 for a thousand and more also separate their cells with semicolons.
-    has_commas = any(column.match(".*,.*").any() for column in numeric)
-    return None if separator == ";" or has_commas else "."
+    if separator == ";" or any(column.match(".*,.*").any() for column in numeric):
+        return None
+    # Tabs say nothing of the locale, and 1.234 beside 987 looks like a thousands separator.
+    mixed = (column.match(r"\d+").any() and column.match(r".*\d\..*").any() for column in numeric)
+    return None if separator == "\t" and any(mixed) else "."

@@ -21,6 +21,7 @@ from jaxsurv.spec.expression import clean_name
 MAX_TITLE_LINES = 200
 SEPARATORS = ",;\t|"
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _BLOCK_BYTES = 1 << 22
 _SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totale|totaal|mean|average):?", re.I)
 
@@ -34,7 +35,8 @@ class Header(NamedTuple):
 def decode(raw: bytes, encoding: str | None) -> bytes:
     """A file as UTF-8, with no byte-order mark and with plain line ends."""
     if encoding is None:
-        match = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+        # Scoring the text as prose is turned off: it takes UTF-8 labels such as "≥65" for Windows-1252.
+        match = from_bytes(raw, steps=1, chunk_size=1, threshold=100.0, cp_isolation=_ENCODINGS).best()
         if match is None:
             raise InputError('The file is not UTF-8, UTF-16 or Windows-1252 text. Pass `encoding="..."`.')
         text = str(match)

@@ -1,5 +1,7 @@
 """Checked follow-up times and event indicators."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 
@@ -33,10 +35,11 @@ def _read_events(status: Expression, table: Table) -> np.ndarray:
     invalid = np.ones(len(table), bool) if is_text else (values != 0) & (values != 1)
     if invalid.any():
         codes = _codes(values)
+        forms = [f"`{status.text} == {code}`" for code in codes[:4] if code != "0"]
         raise InputError(
             f"The status `{status.text}` must be 0/1 or true/false, but has the codes {listing(codes)} "
-            f"(see {table.where(invalid)}). Name the event, as in `Surv(..., {status.text} == {codes[-1]})`, "
-            "with the code that means an event in these data."
+            f"(see {table.where(invalid)}). In `Surv()`, name the code that means an event: "
+            f"{' or '.join(forms)}."
         )
     event = numbers(status, table) == 1
     if not event.any():
@@ -69,6 +72,12 @@ def _refuse_misspelt_codes(status: Expression, table: Table) -> None:
         for text in texts:
             if text not in factor.categories and (hint := nearest(text, others)):
                 raise InputError(f"`{argument.name}` never has the value `{text}`.{hint}")
-            variants = [level for level in others if level.casefold() == text.casefold()]
+            variants = [level for level in others if _skeleton(level) == _skeleton(text)]
             problem = f"`{argument.name}` spells `{text}` as {quoted(variants)}"
             table.refuse(factor.isin(variants), problem, "Use one spelling, or list each with `in (...)`.")
+
+
+def _skeleton(code: str) -> str:
+    """A code without its case, accents, letter width and stray punctuation."""
+    letters = unicodedata.normalize("NFKD", code).casefold()
+    return "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf")).strip(" .,;:!'\"")
