@@ -1,0 +1,12 @@
+"""Bayesian survival analysis on JAX. Importing the package does not load JAX or change its settings."""
+
+from importlib.metadata import version
+
+from jaxsurv import datasets
+from jaxsurv.api import Model
+from jaxsurv.dynamic.simulation import Simulation, simulate
+from jaxsurv.errors import ConvergenceWarning, InputError
+from jaxsurv.results.fit import Fit, load
+
+__version__ = version("jaxsurv")
+__all__ = ["ConvergenceWarning", "Fit", "InputError", "Model", "Simulation", "datasets", "load", "simulate"]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from jaxsurv.errors import InputError, nearest
 from jaxsurv.spec.formula import FieldTerm, parse_formula
+from jaxsurv.spec.kernels import Kernel
 
 
 def terms(right):
@@ -20,7 +21,7 @@ def test_full_formula():
     assert formula.text == text
     assert formula.columns == ("time", "cens", "age", "sex", "xcoord", "ycoord")
     assert formula.frailty
-    assert formula.field == FieldTerm(("xcoord", "ycoord"), "exponential", None)
+    assert formula.field == FieldTerm(("xcoord", "ycoord"), Kernel("exponential"))
     assert hash(formula) == hash(parse_formula(text))
 
 
@@ -28,7 +29,7 @@ def test_field_options():
     formula = parse_formula(
         "Surv(t, d) ~ gp(x, kernel='powered_exponential', power=2, lonlat=False, by=None)"
     )
-    assert (formula.field, formula.frailty) == (FieldTerm(("x",), "powered_exponential", 2.0), False)
+    assert (formula.field, formula.frailty) == (FieldTerm(("x",), Kernel("powered_exponential", 2.0)), False)
 
 
 @pytest.mark.parametrize(

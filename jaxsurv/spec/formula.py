@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.spec.expression import FUNCTIONS, ExpressionParser, Value, uses
+from jaxsurv.spec.kernels import Kernel
 from jaxsurv.spec.terms import (
-    KERNELS,
     Effect,
     Factor,
     FieldTerm,
@@ -17,7 +17,7 @@ from jaxsurv.spec.terms import (
     Variable,
 )
 
-__all__ = ["KERNELS", "FieldTerm", "Formula", "parse_formula"]
+__all__ = ["FieldTerm", "Formula", "parse_formula"]
 
 MAX_LENGTH = 50_000
 MAX_TERMS = 1_000
@@ -182,17 +182,8 @@ class _FormulaParser(ExpressionParser):
         options = self._options("gp", ("kernel", "power", "lonlat", "by"))
         if options.get("lonlat"):
             raise InputError("`gp(..., lonlat=True)` is not supported. Project the coordinates first.")
-        kernel, power = str(options.get("kernel", KERNELS[0])), options.get("power")
-        if kernel not in KERNELS:
-            raise InputError(
-                f"`gp()` has no kernel `{kernel}`.{nearest(kernel, KERNELS)} "
-                f"The kernels are {quoted(KERNELS)}."
-            )
-        if (kernel == "powered_exponential") != (power is not None):
-            raise InputError('In `gp()`, `power=` and `kernel="powered_exponential"` go together: give both.')
-        if isinstance(power, str) or (power is not None and not 0 < power <= 2):
-            raise InputError(f"`power` in `gp()` must be a number above 0 and at most 2, not {power!r}.")
-        self.field = FieldTerm(tuple(coordinates), kernel, power)
+        kernel = Kernel.checked(options.get("kernel", Kernel.name), options.get("power"))
+        self.field = FieldTerm(tuple(coordinates), kernel)
 
     def _open_call(self) -> None:
         self.advance()

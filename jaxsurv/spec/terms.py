@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from jaxsurv.spec.expression import Expression, Role, Value, uses
-
-KERNELS = ("exponential", "matern32", "matern52", "gaussian", "spherical", "powered_exponential")
+from jaxsurv.spec.kernels import Kernel
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,7 @@ class FieldTerm:
     """`gp(x, y, kernel=..., power=...)`."""
 
     coordinates: tuple[str, ...]
-    kernel: str = KERNELS[0]
-    power: float | None = None
+    kernel: Kernel
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The model's blocks: each one's log-density, and the coordinates in which the engine samples it."""

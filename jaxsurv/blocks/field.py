@@ -1,0 +1,90 @@
+"""The spatial frailty W ~ N(0, sigma_W^2 Omega(phi))."""
+
+from functools import partial
+from typing import Any, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.stats import multivariate_normal
+from numpy.polynomial.chebyshev import chebvander
+
+from jaxsurv.blocks.centring import bounded_sd, partially_centre
+from jaxsurv.blocks.random import Curvature
+from jaxsurv.numerics.polynomials import chebyshev_basis, chebyshev_fit, chebyshev_nodes
+from jaxsurv.numerics.range_table import JITTER, Span
+from jaxsurv.spec.kernels import Kernel
+
+
+@partial(jax.jit, static_argnums=4)
+def field_log_density(field: Array, variance: Array, decay: Array, distance: Array, kernel: Kernel) -> Array:
+    """log p(W | sigma_W^2, phi) at distinct sites, by a dense factorisation."""
+    correlation = kernel(decay * distance) + JITTER * jnp.eye(len(field))
+    return jnp.asarray(multivariate_normal.logpdf(field, jnp.zeros_like(field), variance * correlation))
+
+
+class Root(Protocol):
+    """A root of the correlation matrix, as a Chebyshev series in the log range."""
+
+    def apply(self, basis: Array, u: Array) -> Array: ...
+    def forward(self, basis: np.ndarray, u: np.ndarray) -> np.ndarray: ...
+    def backward(self, basis: np.ndarray, field: np.ndarray) -> np.ndarray: ...
+
+
+class Field(eqx.Module):
+    """W = sigma_W root(range) u, with u partially centred at every range."""
+
+    root: Root
+    span: Any  # the log ranges that the series cover
+    log_information: Any  # (order, coordinate)
+    pull: Any  # (order, coordinate)
+    log_leftover: Any  # (order,): the mean share of the variance that the values leave out
+
+    @classmethod
+    def adapted(
+        cls,
+        root: Root,
+        span: Span,
+        information: np.ndarray,
+        leftover: np.ndarray,
+        sd: float,
+        curvature: Curvature,
+        dtype: Any,
+    ) -> "Field":
+        """Centre on W's conditional mean. `information` and `leftover` hold a row for each node."""
+        stiffness = 1 + sd**2 * information
+        pull = _conditional_mean(root, stiffness, sd, curvature) * stiffness
+        at_nodes = np.log(information + 1e-9), pull, np.log(leftover + 1e-12)
+        series = [chebyshev_fit(values).astype(dtype) for values in at_nodes]
+        return cls(root, np.array([span.low, span.high]), *series)
+
+    @property
+    def size(self) -> int:
+        return self.pull.shape[1]
+
+    def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array, Array]:
+        dtype = self.pull.dtype
+        sd = bounded_sd(log_hypers[0]).astype(dtype)
+        basis = chebyshev_basis(Span(*self.span).place_of(log_hypers[1]), len(self.pull)).astype(dtype)
+        information = jnp.exp(basis @ self.log_information)
+        u, log_density = partially_centre(standard.astype(dtype), sd, information, basis @ self.pull)
+        return self.root.apply(basis, sd * u), log_density, sd**2 * jnp.exp(basis @ self.log_leftover)
+
+
+def _conditional_mean(root: Root, stiffness: np.ndarray, sd: float, curvature: Curvature) -> np.ndarray:
+    """E(u) / sd at every node at once, by conjugate gradients with `stiffness` as the preconditioner."""
+    nodes = len(stiffness)
+    basis = chebvander(chebyshev_nodes(nodes), nodes - 1)
+    residual = root.backward(basis, np.tile(curvature.linear, (nodes, 1)))
+    mean, direction, previous = np.zeros_like(residual), np.zeros_like(residual), np.ones((nodes, 1))
+    for _ in range(200):
+        size = np.sum(residual**2 / stiffness, axis=1, keepdims=True)
+        if max(sd, 0.1) ** 2 * size.max() < 1e-2:  # the error in posterior sds, squared and summed
+            break
+        direction = residual / stiffness + size / previous * direction
+        product = direction + sd**2 * root.backward(basis, curvature.times(root.forward(basis, direction)))
+        step = size / np.sum(direction * product, axis=1, keepdims=True).clip(1e-300)
+        mean, residual, previous = mean + step * direction, residual - step * product, size.clip(1e-300)
+    return mean

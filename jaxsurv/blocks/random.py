@@ -1,0 +1,74 @@
+"""What the engine asks of a random term. A new kind of term implements these two protocols."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The log likelihood of a term's values w, with the coefficients profiled out, to second order:
+
+    linear . w - w' (precision - explained' explained) w / 2.
+    """
+
+    precision: sparse.sparray  # (units, units)
+    explained: np.ndarray  # (coefficients, units)
+    linear: np.ndarray  # (units,)
+
+    @classmethod
+    def at(
+        cls, values: np.ndarray, precision: sparse.sparray, explained: np.ndarray, slope: np.ndarray
+    ) -> "Curvature":
+        """The expansion whose gradient at `values` is `slope`."""
+        return cls(precision, explained, slope + cls(precision, explained, slope).times(values[None])[0])
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """The product with each row of `values`."""
+        return (self.precision @ values.T).T - (values @ self.explained.T) @ self.explained
+
+
+class Latent(Protocol):
+    """A term's sampling coordinates: a pytree of arrays that compiled code takes as an argument."""
+
+    @property
+    def size(self) -> int: ...
+
+    def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array, Array]:
+        """The term's values, the log-density of `standard`, and the mean variance that the values omit."""
+        ...
+
+
+@dataclass(frozen=True)
+class Projection:
+    """How each row's log hazard depends on a term's values."""
+
+    index: np.ndarray  # (rows, k)
+    weight: np.ndarray  # (rows, k)
+    units: int
+    leftover: np.ndarray | None = None  # (rows,): each row's share of the omitted variance, with mean 1
+
+    @property
+    def matrix(self) -> sparse.csr_array:
+        rows, k = self.index.shape
+        starts = np.arange(0, rows * k + 1, k)
+        return sparse.csr_array((self.weight.ravel(), self.index.ravel(), starts), (rows, self.units))
+
+
+class Term(Protocol):
+    """A random term on the host, during set-up."""
+
+    name: str
+    hypers: tuple[str, ...]
+    projection: Projection
+
+    def leftover(self, log_hypers: np.ndarray) -> float:
+        """The mean variance that the term's values omit."""
+        ...
+
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Latent, np.ndarray]:
+        """Coordinates fitted to `curvature`, and how far the data outweigh the prior in each of them."""
+        ...

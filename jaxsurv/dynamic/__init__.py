@@ -1,0 +1,1 @@
+"""Bastos & Gamerman's dynamic spatial frailty model."""

@@ -1,0 +1,143 @@
+"""A dynamic model and its data, checked and complete, before anything is compiled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsurv.data.design import Design
+from jaxsurv.data.geometry import Sites
+from jaxsurv.data.grid import make_cuts
+from jaxsurv.data.scaling import Scaling
+from jaxsurv.data.study import Study, read_study
+from jaxsurv.dynamic import priors as defaults
+from jaxsurv.dynamic.priors import BASELINE, Priors
+from jaxsurv.errors import InputError, check_choice
+from jaxsurv.spec.formula import Formula, parse_formula
+
+CLOCKS = ("events", "time")
+MOST_PATH_VALUES = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    family = "dynamic"
+
+    formula: Formula
+    study: Study
+    cuts: np.ndarray
+    clock: str
+    explicit_priors: dict[str, str]
+
+    def __post_init__(self) -> None:
+        self.cuts.setflags(write=False)
+        if len(self.path_names) * self.intervals > MOST_PATH_VALUES:
+            raise InputError(
+                f"{len(self.path_names)} time-varying effects in {self.intervals} intervals exceed the limit "
+                f"of {MOST_PATH_VALUES:,} values. Use fewer `tv()` terms or fewer `intervals`."
+            )
+        self.priors  # noqa: B018  (a bad prior is refused now, not at the fit)
+
+    @classmethod
+    def read(
+        cls,
+        formula: str,
+        data: object,
+        intervals: int | Sequence[float],
+        clock: str,
+        priors: Mapping[str, str] | None,
+        **reading: Any,
+    ) -> "Definition":
+        check_choice("clock", clock, CLOCKS)
+        if not isinstance(priors or {}, Mapping):
+            raise InputError('`priors` must map names to text, as in {"frailty.sd": "exponential(2)"}.')
+        parsed = parse_formula(formula)
+        study = read_study(parsed, data, **reading)
+        return cls(parsed, study, make_cuts(study.time, study.event, intervals), clock, dict(priors or {}))
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the data, as JSON. Every prior is spelt out, so that no later default can change it."""
+        return {
+            "formula": self.formula.text,
+            "design": self.study.design.to_dict(),
+            "dropped": self.study.dropped,
+            "cuts": self.cuts.tolist(),
+            "clock": self.clock,
+            "priors": self.priors.texts(),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], frame: pd.DataFrame) -> "Definition":
+        formula = parse_formula(saved["formula"])
+        study = read_study(formula, frame, design=Design.from_dict(formula, saved["design"]))
+        study = replace(study, dropped=saved["dropped"])
+        return cls(formula, study, np.array(saved["cuts"]), saved["clock"], saved["priors"])
+
+    @property
+    def intervals(self) -> int:
+        return len(self.cuts) - 1
+
+    @property
+    def ticks(self) -> np.ndarray:
+        """d_2 ... d_J: how far the clock moves into each interval after the first."""
+        widths = np.diff(self.cuts)[1:]
+        return widths if self.clock == "time" else np.ones_like(widths) / max(len(widths), 1)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling.of(self.study.x)
+
+    @cached_property
+    def sites(self) -> Sites:
+        assert self.study.coordinates is not None
+        return Sites.among(self.study.coordinates)
+
+    @property
+    def varying(self) -> np.ndarray:
+        return np.array(self.study.design.varying, bool)
+
+    @property
+    def constant_names(self) -> list[str]:
+        return [
+            name for name, varies in zip(self.study.design.names, self.varying, strict=True) if not varies
+        ]
+
+    @property
+    def path_names(self) -> list[str]:
+        pairs = zip(self.study.design.names, self.varying, strict=True)
+        return [BASELINE, *(name for name, varies in pairs if varies)]
+
+    @cached_property
+    def priors(self) -> Priors:
+        study, spreads = self.study, [None, *self.scaling.spread[self.varying]]
+        first = defaults.default_coefficients(
+            study.design.names, self.scaling, study.event.sum() / study.time.sum()
+        )
+        walks = zip(self.path_names, spreads, strict=True) if self.intervals > 1 else ()
+        hypers = [defaults.default_walk(name, spread, self.ticks) for name, spread in walks]
+        if self.formula.frailty:
+            hypers.append(defaults.default_sd("frailty.sd"))
+        if self.formula.field:
+            hypers += [defaults.default_sd("gp.sd"), defaults.default_range("gp.range", self.sites)]
+        return defaults.with_explicit(Priors(first, {h.name: h for h in hypers}), self.explicit_priors)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The reported parameters, in order: constant effects, hyperparameters, then paths over intervals."""
+        scalars = dict.fromkeys([*self.constant_names, *self.priors.hypers], ())
+        return {**scalars, **dict.fromkeys(self.path_names, (self.intervals,))}
+
+    def describe(self) -> list[str]:
+        study = self.study
+        dropped = f"; {study.dropped:,} dropped for missing values" if study.dropped else ""
+        cuts = ", ".join(f"{cut:.4g}" for cut in self.cuts) if self.intervals <= 25 else None
+        return [
+            self.formula.text,
+            f"{len(study.time):,} subjects, {study.event.sum():,} events, {study.time.sum():,.6g} time at risk"
+            + (f", {len(self.sites):,} sites" if self.formula.field else "")
+            + dropped,
+            f"{self.intervals} intervals on the {self.clock} clock, cut at {cuts or f'0 ... {self.cuts[-1]:.4g}'}",
+        ]

@@ -1,0 +1,126 @@
+"""The dynamic model's posterior density, in coordinates in which it is close to a standard normal."""
+
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsurv.blocks.centring import bounded_sd
+from jaxsurv.blocks.hyperparameters import Scores
+from jaxsurv.blocks.random import Latent
+from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
+from jaxsurv.inference.trace import PARAMETERS, WATCHED
+from jaxsurv.likelihood import Effects, Rows, total_log_likelihood
+
+
+class Values(NamedTuple):
+    """The model's parameters. Effects are those of the cohort's columns."""
+
+    log_hypers: Any
+    paths: Any  # (path, interval), the baseline first
+    constant: Any
+    random: tuple[Any, ...]
+    leftovers: tuple[Any, ...]
+
+
+class RandomTerm(eqx.Module):
+    latent: Latent
+    shear: Any  # (level, unit): the share of the term's values that the sampled levels include
+    watched: Any  # the units whose convergence is checked
+    hypers: tuple[int, ...] = eqx.field(static=True)
+    name: str = eqx.field(static=True)
+
+
+class Coordinates(eqx.Module):
+    """A point holds the hyperparameters' scores, the levels, the walks' steps and each random term.
+
+    There is a level for each path and each constant effect.
+    """
+
+    scores: Scores
+    level_origin: Any
+    level_root: Any
+    walks: Walks
+    terms: tuple[RandomTerm, ...]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [
+            self.scores.size,
+            len(self.level_origin),
+            self.walks.size,
+            *(t.latent.size for t in self.terms),
+        ]
+
+    def __call__(self, point: Array) -> tuple[Values, Array]:
+        """The values, and the log-density of all but the first interval's coefficients."""
+        scores, levels, steps, *standards = jnp.split(point, list(accumulate(self.sizes[:-1])))
+        log_hypers, log_density = self.scores(scores)
+        levels = self.level_origin + self.level_root @ levels
+        random, leftovers = [], []
+        for term, standard in zip(self.terms, standards, strict=True):
+            values, term_density, leftover = term.latent(
+                jnp.stack([log_hypers[k] for k in term.hypers]), standard
+            )
+            levels, log_density = levels - term.shear @ values, log_density + term_density
+            random.append(values)
+            leftovers.append(leftover)
+        count = len(self.walks.pull)
+        paths = levels[:count, None]
+        if self.walks.size:
+            departures, walk_density = self.walks(log_hypers[:count], steps)
+            paths, log_density = paths + departures, log_density + walk_density
+        return Values(log_hypers, paths, levels[count:], tuple(random), tuple(leftovers)), log_density
+
+
+class Likelihood(eqx.Module):
+    rows: Rows
+    log_widths: Any
+    # The events' summed log hazard is linear in the effects, with these weights.
+    path_events: Any
+    constant_events: Any
+    random_events: tuple[Any, ...]
+    frailty: int | None = eqx.field(static=True)  # the place of its sd among the hyperparameters
+
+    def effects(self, values: Values) -> Effects:
+        variance = None if self.frailty is None else bounded_sd(values.log_hypers[self.frailty]) ** 2
+        baseline = values.paths[0] + self.log_widths
+        effects = Effects(
+            baseline, values.paths[1:], values.constant, values.random, values.leftovers, variance
+        )
+        return jax.tree.map(lambda array: array.astype(self.rows.exit.dtype), effects)
+
+    def __call__(self, values: Values) -> Array:
+        # Both terms see the same rounded effects; otherwise the rounding would be multiplied by the events.
+        effects = self.effects(values)
+        paths = jnp.concatenate([effects.baseline[None] - self.log_widths, effects.varying])
+        linear = jnp.sum(self.path_events * paths) + self.constant_events @ effects.constant
+        for events, random in zip(self.random_events, effects.random, strict=True):
+            linear += events @ random
+        return linear + total_log_likelihood(effects, self.rows)
+
+
+class Posterior(eqx.Module):
+    coordinates: Coordinates
+    likelihood: Likelihood
+    first: FirstValues
+    constant_to_data: Any  # (constant effect, constant effect)
+    path_to_data: Any  # (path,)
+
+    def log_density(self, point: Array) -> Array:
+        values, log_density = self.coordinates(point)
+        first = jnp.concatenate([values.paths[:, 0], values.constant])
+        return log_density + first_log_density(first, self.first) + self.likelihood(values)
+
+    def report(self, point: Array) -> dict[str, Array]:
+        """In the data's units, and in the order of `Definition.shapes`."""
+        values = self.coordinates(point)[0]
+        paths = self.path_to_data[:, None] * values.paths
+        parameters = [self.constant_to_data @ values.constant, jnp.exp(values.log_hypers), paths.ravel()]
+        terms = list(zip(self.coordinates.terms, values.random, strict=True))
+        watched = [jnp.zeros(0), *(random[term.watched] for term, random in terms)]
+        latents = {term.name: random for term, random in terms}
+        return {PARAMETERS: jnp.concatenate(parameters), WATCHED: jnp.concatenate(watched), **latents}

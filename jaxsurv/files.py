@@ -1,0 +1,43 @@
+"""Writing files so that a crash or a full disk never costs the version that was there."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@contextmanager
+def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A scratch path beside `path`, which takes its place once the block has ended without an error."""
+    target = Path(path).expanduser().resolve()
+    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        # A file that the user has made private stays private.
+        scratch.touch(target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666, exist_ok=False)
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot write {path}: {error.strerror or error}") from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write CSV in which a spreadsheet reads every piece of text as text, never as a formula."""
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    words = table.select_dtypes(exclude=["number", "bool"])
+    table = table.copy()
+    for name in words:
+        table[name] = words[name].map(as_text)
+    with atomic(path) as scratch:
+        table.rename(columns=as_text).to_csv(scratch, index=False, encoding="utf-8")

@@ -1,0 +1,103 @@
+"""The one compiled HMC transition. It serves set-up, warm-up and sampling, and is BlackJAX's only caller."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.mcmc import hmc
+from blackjax.mcmc.integrators import IntegratorState
+from jax import Array
+
+from jaxsurv.inference.device import Plan
+from jaxsurv.inference.frame import Frame
+
+State = hmc.HMCState
+
+
+class Target(Protocol):
+    """A posterior over flat vectors. It is a pytree, so its data are arguments of the compiled code."""
+
+    def log_density(self, point: Array) -> Array: ...
+
+    def report(self, point: Array) -> dict[str, Array]:
+        """The vectors to keep of a draw."""
+        ...
+
+
+class Outcome(NamedTuple):
+    acceptance: Array
+    divergent: Array
+    proposal: State
+
+
+def split_integrator(log_density: Callable[[Array], Array], kinetic_energy: Any) -> Callable[..., Any]:
+    """Follow a standard normal's flow exactly, and kick with what is left of the gradient.
+
+    Leapfrog's step must shrink as the dimension grows, even for a Gaussian. This one's depends only on
+    how far the posterior is from one. It is symplectic and reversible, and needs a unit mass matrix.
+    """
+    value_and_gradient = jax.value_and_grad(log_density)
+
+    def step(state: Any, size: Array) -> IntegratorState:
+        momentum = state.momentum + 0.5 * size * (state.logdensity_grad + state.position)
+        cos, sin = jnp.cos(size), jnp.sin(size)
+        position, momentum = cos * state.position + sin * momentum, cos * momentum - sin * state.position
+        value, gradient = value_and_gradient(position)
+        return IntegratorState(position, momentum + 0.5 * size * (gradient + position), value, gradient)
+
+    return step
+
+
+def _transition(
+    keys: Array, state: State, sizes: Array, steps: Array, frame: Frame, target: Target
+) -> tuple[State, Outcome]:
+    kernel = hmc.build_kernel(split_integrator)
+
+    def of_chain(key: Array, state: State, size: Array) -> tuple[State, Outcome]:
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        mass = jnp.ones_like(state.position)
+        state, info = kernel(key, state, lambda y: target.log_density(frame(y)), size, mass, steps)
+        end = info.proposal
+        return state, Outcome(
+            info.acceptance_rate, info.is_divergent, State(end.position, end.logdensity, end.logdensity_grad)
+        )
+
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(of_chain)(keys, state, sizes)
+
+
+def _report(positions: Array, frame: Frame, target: Target) -> dict[str, Array]:
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(lambda y: target.report(frame(y)))(positions)
+
+
+@cache
+def _jitted(options: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
+    return tuple(jax.jit(function, compiler_options=dict(options)) for function in (_transition, _report))
+
+
+class Kernel:
+    """A target on its devices, with the compiled functions for a fixed number of chains."""
+
+    def __init__(self, target: Target, plan: Plan) -> None:
+        self.plan, self.chains = plan, plan.chains
+        self.target = plan.shared(target)
+        self._transition, self._report = _jitted(plan.compiler_options)
+
+    def transition(
+        self, keys: np.ndarray, state: State, sizes: np.ndarray, steps: int, frame: Frame
+    ) -> tuple[State, Outcome]:
+        """Move every chain by `steps` steps of its own size. `frame` comes from `plan.shared`."""
+        return self._transition(keys, state, sizes, np.int32(steps), frame, self.target)
+
+    def report(self, positions: Any, frame: Frame) -> dict[str, Array]:
+        return self._report(self.plan.by_chain(positions), frame, self.target)
+
+    def start(self, positions: np.ndarray, frame: Frame) -> State:
+        """The state at `positions`: the end of a step of length zero, which needs no second compilation."""
+        zeros = np.zeros(self.chains)
+        state = self.plan.by_chain(State(positions, zeros, np.zeros_like(positions)))
+        return self.transition(np.zeros((self.chains, 2), np.uint32), state, zeros, 1, frame)[1].proposal

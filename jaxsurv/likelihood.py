@@ -1,0 +1,176 @@
+"""The piecewise exponential likelihood, with the individual frailty integrated out.
+
+Rows come in equal blocks. A block's value and gradient are computed together and then dropped, so memory
+does not grow with the data, and on a CPU the work stays in cache.
+"""
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsurv.numerics.frailty_integral import frailty_integral, log_frailty_integral
+
+TILE = 64  # sums run in the rows' precision within a tile, and in float64 across tiles
+_TINY = 1e-30
+
+
+class Effects(NamedTuple):
+    """Everything that the likelihood depends on."""
+
+    baseline: Array  # (interval,): the log of each whole interval's cumulative baseline hazard
+    varying: Array  # (column, interval)
+    constant: Array  # (column,)
+    random: tuple[Array, ...]  # each random term's values
+    leftovers: tuple[Array, ...]  # the mean variance that each term's values omit
+    variance: Array | None  # of the individual frailty
+
+
+@jax.jit
+def log_likelihood(
+    beta: Array, frailty: Array, x: Array, exposure: Array, interval: Array, event: Array
+) -> Array:
+    """Each subject's log likelihood given its total `frailty` Z_i + W(s_i), in the paper's own form.
+
+    `beta` is (coefficient, interval), `x` (subject, coefficient) and `exposure` (subject, interval).
+    """
+    log_hazard = x @ beta + frailty[:, None]
+    at_exit = jnp.take_along_axis(log_hazard, interval[:, None], axis=1)[:, 0]
+    return event * at_exit - jnp.sum(exposure * jnp.exp(jnp.where(exposure > 0, log_hazard, 0)), axis=1)
+
+
+class Link(eqx.Module):
+    """A random term's share of the rows' log hazards. The rows of one tile draw on the same few values."""
+
+    index: Any  # (tile, k)
+    weight: Any  # (tile, k, row in tile)
+    leftover: Any  # (row,), or None
+
+    def __call__(self, values: Array) -> Array:
+        near = values.at[self.index].get(mode="promise_in_bounds")
+        if self.weight.shape[-1] == 1:
+            return reduce(jnp.add, (near[:, k] * self.weight[:, k, 0] for k in range(near.shape[1])))
+        return jnp.einsum("tk,tkr->tr", near, self.weight).ravel()
+
+
+class Rows(eqx.Module):
+    """One block of rows, or with a leading axis on every array, all of them.
+
+    A block is cut into equal groups, and a group's rows exit within its first `reach` intervals.
+    """
+
+    exit: Any  # (row,): the number of whole intervals survived, plus the fraction of the next
+    events: Any  # (row,)
+    weight: Any  # (row,): how many subjects the row stands for; 0 for padding
+    varying: Any  # (column, row)
+    constant: Any  # (column, row)
+    links: tuple[Link, ...]
+    reach: tuple[int, ...] = eqx.field(static=True)
+
+    def interval_hazards(self, effects: Effects, rows: slice, reach: int) -> Array:
+        """(interval, row): the cumulative hazard within each interval, before the row's constant factor."""
+        at_risk = jnp.clip(self.exit[rows] - jnp.arange(reach, dtype=self.exit.dtype)[:, None], 0, 1)
+        log_rate = effects.baseline[:reach, None] + effects.varying[:, :reach].T @ self.varying[:, rows]
+        return at_risk * jnp.exp(log_rate)
+
+    def groups(self) -> list[tuple[slice, int]]:
+        size = len(self.exit) // len(self.reach)
+        return [(slice(g * size, (g + 1) * size), reach) for g, reach in enumerate(self.reach)]
+
+    def hazard_sum(self, effects: Effects) -> Array:
+        if not len(self.varying):
+            whole = jnp.arange(len(effects.baseline), dtype=self.exit.dtype)
+            return jnp.exp(effects.baseline) @ jnp.clip(self.exit - whole[:, None], 0, 1)
+        return jnp.concatenate([self.interval_hazards(effects, *group).sum(0) for group in self.groups()])
+
+    def shift(self, effects: Effects) -> Array:
+        """The part of each row's log hazard that is the same at all times."""
+        random = (link(values) for link, values in zip(self.links, effects.random, strict=True))
+        return sum(random, start=effects.constant @ self.constant)
+
+    def variances(self, effects: Effects) -> tuple[Array, Array] | None:
+        """The variance that is integrated out, by row and on average."""
+        each = typical = effects.variance
+        for link, leftover in zip(self.links, effects.leftovers, strict=True):
+            if link.leftover is not None:
+                each = link.leftover * leftover + (0 if each is None else each)
+                typical = leftover + (0 if typical is None else typical)
+        return None if each is None or typical is None else (each + _TINY**0.5, typical)
+
+    def log_likelihood(self, effects: Effects) -> Array:
+        """By row, less the events' log hazards, which are linear in the effects and summed beforehand."""
+        total, shift = self.hazard_sum(effects), self.shift(effects)
+        if (variances := self.variances(effects)) is None:
+            return -total * jnp.exp(shift)
+        return log_frailty_integral(self.events, jnp.log(total + _TINY) + shift, *variances)
+
+
+def _block_sum(effects: Effects, block: Rows) -> Array:
+    each = block.weight * block.log_likelihood(effects)
+    return jnp.sum(each.reshape(-1, TILE).sum(1).astype(jnp.float64))
+
+
+def total_log_likelihood(effects: Effects, blocks: Rows) -> Array:
+    """`Rows.log_likelihood`, summed over all blocks."""
+    if len(blocks.exit) == 1:
+        return _block_sum(effects, jax.tree.map(lambda array: array[0], blocks))
+    return _sum_over_blocks(effects, blocks)
+
+
+@jax.custom_vjp
+def _sum_over_blocks(effects: Effects, blocks: Rows) -> Array:
+    return jax.lax.map(lambda block: _block_sum(effects, block), blocks).sum()
+
+
+def _sum_with_gradient(effects: Effects, blocks: Rows) -> tuple[Array, Effects]:
+    def add(total: Any, block: Rows) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, jax.value_and_grad(_block_sum)(effects, block)), None
+
+    return jax.lax.scan(add, (jnp.zeros(()), jax.tree.map(jnp.zeros_like, effects)), blocks)[0]
+
+
+_sum_over_blocks.defvjp(
+    _sum_with_gradient,
+    lambda gradient, scale: (jax.tree.map(lambda part: scale.astype(part.dtype) * part, gradient), None),
+)
+
+
+class RowCurvature(NamedTuple):
+    expected: Array  # (block, row): minus the derivative in the row's log hazard
+    information: Array  # (block, row): minus the second derivative
+    path_expected: Array  # (path, interval), the baseline first: the same for each path
+    path_information: Array  # (path, interval, interval)
+
+
+def row_curvature(effects: Effects, blocks: Rows) -> RowCurvature:
+    """The first two derivatives of `total_log_likelihood`, in closed form."""
+
+    def of_block(block: Rows) -> RowCurvature:
+        hazards = block.interval_hazards(effects, slice(None), len(effects.baseline))
+        total = hazards.sum(0) + _TINY
+        log_hazard = jnp.log(total) + block.shift(effects)
+        if (variances := block.variances(effects)) is None:
+            expected = information = jnp.exp(log_hazard)
+        else:
+            integral = frailty_integral(block.events, log_hazard, *variances)
+            expected = -integral.d_log_hazard
+            # A Gaussian average obeys the heat equation, which gives the second derivative for free.
+            information = jnp.clip((block.events - expected) ** 2 - 2 * integral.d_variance, 0, expected)
+        expected, information = block.weight * expected, block.weight * information
+        share, x = hazards / total, jnp.concatenate([jnp.ones_like(total)[None], block.varying])
+        diagonal = (x**2 * expected) @ share.T
+        coupling = jax.lax.map(lambda weight: (share * weight) @ share.T, x**2 * (expected - information))
+        paths = diagonal[:, :, None] * jnp.eye(len(share), dtype=x.dtype) - coupling
+        return RowCurvature(expected, information, (x * expected) @ share.T, paths)
+
+    def add(totals: tuple[Array, Array], block: Rows) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        part = of_block(block)
+        return (totals[0] + part.path_expected, totals[1] + part.path_information), part[:2]
+
+    shape = (len(effects.varying) + 1, len(effects.baseline))
+    with jax.default_matmul_precision("highest"):
+        totals, by_row = jax.lax.scan(add, (jnp.zeros(shape), jnp.zeros((*shape, shape[1]))), blocks)
+    return RowCurvature(*by_row, *totals)

@@ -1,0 +1,125 @@
+"""The result of fitting a model."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jaxsurv.dynamic.definition import Definition
+from jaxsurv.dynamic.effects import effect_draws
+from jaxsurv.errors import ConvergenceWarning, InputError
+from jaxsurv.results import store, tables
+from jaxsurv.results.record import Draws, Sampling
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A posterior, with the model and data that gave it. Everything is in the data's own units."""
+
+    definition: Definition
+    draws: Draws
+
+    @property
+    def converged(self) -> bool:
+        return not self.sampling.problems
+
+    @property
+    def sampling(self) -> Sampling:
+        """The seed, device, timings and versions, and any problems with convergence."""
+        return self.draws.sampling
+
+    @property
+    def priors(self) -> dict[str, str]:
+        """The priors that the fit used."""
+        return self.definition.priors.texts()
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The rows and columns that the fit used."""
+        return self.definition.study.frame.copy()
+
+    @property
+    def verdict(self) -> str:
+        """Whether the fit converged, and if not, why."""
+        return "Converged" if self.converged else f"NOT CONVERGED: {'; '.join(self.sampling.problems)}"
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each constant effect, hyperparameter, and interval of a time-varying effect."""
+        return self._marked(self._summary())
+
+    def effect(self, name: str, times: Sequence[float] | float | None = None) -> pd.DataFrame:
+        """beta(t), a row for each time; by default, for the end of each interval.
+
+        "baseline" is the log hazard at the covariates' training means.
+        """
+        at = self.definition.cuts[1:] if times is None else _checked_times(times)
+        table = tables.summarise(effect_draws(self.definition, self.draws, name, at))
+        table.insert(0, "time", at)
+        return self._marked(table)
+
+    def to_datatree(self) -> "xr.DataTree":
+        """The draws in ArviZ's layout."""
+        self._warn(stacklevel=3)
+        return store.to_datatree(self.definition, self.draws, self.verdict)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file. It holds the data columns that the fit used, subject by subject."""
+        store.write(self.definition, self.draws, self.verdict, path)
+
+    def _summary(self) -> pd.DataFrame:
+        shapes = self.definition.shapes
+        table = tables.summarise(np.column_stack([self.draws.pooled(name) for name in shapes]))
+        table[["ess_bulk", "ess_tail", "r_hat"]] = self.draws.diagnostics.T
+        return table.set_axis(pd.Index(tables.flat_names(shapes), name="parameter"))
+
+    def _warn(self, stacklevel: int) -> None:
+        if not self.converged:
+            warnings.warn(f"{self.verdict}.", ConvergenceWarning, stacklevel=stacklevel)
+
+    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        self._warn(stacklevel=4)
+        table.attrs["converged"] = self.converged
+        # The name of the column axis is printed with the table, wherever the warning may have gone.
+        return table if self.converged else table.rename_axis(columns="NOT CONVERGED")
+
+    def __repr__(self) -> str:
+        table, (chains, draws), sampling = self._summary(), self.draws.shape, self.sampling
+        scalars = [name for name, shape in self.definition.shapes.items() if not shape]
+        ends = [
+            f"{name}[interval {interval}]"
+            for name in self.definition.path_names
+            for interval in sorted({1, self.definition.intervals})
+        ]
+        shown = table.loc[scalars + ends]
+        lines = [
+            f"{self.verdict}.",
+            *self.definition.describe(),
+            *(f"{name}: {latent.method['description']}" for name, latent in self.draws.latents.items()),
+            f"{chains} chains of {draws:,} draws in {sum(sampling.seconds.values()):.1f} s on "
+            f"{sampling.device}, seed {sampling.seed}; smallest ESS {table[['ess_bulk', 'ess_tail']].min(axis=None):.0f}, "
+            f"largest {'nested ' if sampling.superchains else ''}R-hat {table['r_hat'].max():.3f}",
+            "",
+            tables.as_text(shown),
+        ]
+        if len(shown) < len(table):
+            lines.append("Paths are shown at their ends only; the summary has every interval.")
+        return "\n".join(lines)
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a fit that `Fit.save` wrote."""
+    return Fit(*store.read(path))
+
+
+def _checked_times(times: object) -> np.ndarray:
+    given = np.atleast_1d(np.asarray(times))
+    if given.dtype.kind not in "iuf" or given.ndim != 1 or not (np.isfinite(given) & (given >= 0)).all():
+        raise InputError("`times` must be a list of finite numbers, none below 0, in the data's time unit.")
+    return given.astype(float)
