@@ -3,10 +3,11 @@
 from importlib.metadata import version
 
 from jaxsurv import datasets
-from jaxsurv.api import Model
+from jaxsurv.api.dynamic import Model
+from jaxsurv.api.loading import load
 from jaxsurv.dynamic.simulation import Simulation, simulate
 from jaxsurv.errors import ConvergenceWarning, InputError
-from jaxsurv.results.fit import Fit, load
+from jaxsurv.results.fit import Fit
 
 __version__ = version("jaxsurv")
 __all__ = ["ConvergenceWarning", "Fit", "InputError", "Model", "Simulation", "datasets", "load", "simulate"]

@@ -1,9 +1,12 @@
 """Writing files so that a crash or a full disk never costs the version that was there."""
 
+import hashlib
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -41,3 +44,10 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         table[name] = words[name].map(as_text)
     with atomic(path) as scratch:
         table.rename(columns=as_text).to_csv(scratch, index=False, encoding="utf-8")
+
+
+def fingerprint(settings: object, frame: pd.DataFrame) -> str:
+    """A digest that tells whether files on disk came from these settings, these rows and this version."""
+    digest = hashlib.sha256(json.dumps([version("jaxsurv"), settings, list(frame)], default=str).encode())
+    digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
+    return digest.hexdigest()

@@ -1,8 +1,4 @@
-"""The piecewise exponential likelihood, with the individual frailty integrated out.
-
-Rows come in equal blocks. A block's value and gradient are computed together and then dropped, so memory
-does not grow with the data, and on a CPU the work stays in cache.
-"""
+"""The piecewise exponential likelihood, with the individual frailty integrated out."""
 
 from functools import reduce
 from typing import Any, NamedTuple
@@ -12,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxsurv.numerics.blockwise import Blocks, fold_blocks, sum_over_blocks
 from jaxsurv.numerics.frailty_integral import frailty_integral, log_frailty_integral
 
 TILE = 64  # sums run in the rows' precision within a tile, and in float64 across tiles
@@ -56,8 +53,8 @@ class Link(eqx.Module):
         return jnp.einsum("tk,tkr->tr", near, self.weight).ravel()
 
 
-class Rows(eqx.Module):
-    """One block of rows, or with a leading axis on every array, all of them.
+class Rows(Blocks):
+    """One block of rows, or with leading axes on every array, all of them.
 
     A block is cut into equal groups, and a group's rows exit within its first `reach` intervals.
     """
@@ -115,32 +112,12 @@ def _block_sum(effects: Effects, block: Rows) -> Array:
 
 def total_log_likelihood(effects: Effects, blocks: Rows) -> Array:
     """`Rows.log_likelihood`, summed over all blocks."""
-    if len(blocks.exit) == 1:
-        return _block_sum(effects, jax.tree.map(lambda array: array[0], blocks))
-    return _sum_over_blocks(effects, blocks)
-
-
-@jax.custom_vjp
-def _sum_over_blocks(effects: Effects, blocks: Rows) -> Array:
-    return jax.lax.map(lambda block: _block_sum(effects, block), blocks).sum()
-
-
-def _sum_with_gradient(effects: Effects, blocks: Rows) -> tuple[Array, Effects]:
-    def add(total: Any, block: Rows) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, jax.value_and_grad(_block_sum)(effects, block)), None
-
-    return jax.lax.scan(add, (jnp.zeros(()), jax.tree.map(jnp.zeros_like, effects)), blocks)[0]
-
-
-_sum_over_blocks.defvjp(
-    _sum_with_gradient,
-    lambda gradient, scale: (jax.tree.map(lambda part: scale.astype(part.dtype) * part, gradient), None),
-)
+    return sum_over_blocks(_block_sum, effects, blocks)
 
 
 class RowCurvature(NamedTuple):
-    expected: Array  # (block, row): minus the derivative in the row's log hazard
-    information: Array  # (block, row): minus the second derivative
+    expected: Array  # (shard, block, row): minus the derivative in the row's log hazard
+    information: Array  # (shard, block, row): minus the second derivative
     path_expected: Array  # (path, interval), the baseline first: the same for each path
     path_information: Array  # (path, interval, interval)
 
@@ -148,7 +125,7 @@ class RowCurvature(NamedTuple):
 def row_curvature(effects: Effects, blocks: Rows) -> RowCurvature:
     """The first two derivatives of `total_log_likelihood`, in closed form."""
 
-    def of_block(block: Rows) -> RowCurvature:
+    def of_block(block: Rows) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         hazards = block.interval_hazards(effects, slice(None), len(effects.baseline))
         total = hazards.sum(0) + _TINY
         log_hazard = jnp.log(total) + block.shift(effects)
@@ -164,13 +141,9 @@ def row_curvature(effects: Effects, blocks: Rows) -> RowCurvature:
         diagonal = (x**2 * expected) @ share.T
         coupling = jax.lax.map(lambda weight: (share * weight) @ share.T, x**2 * (expected - information))
         paths = diagonal[:, :, None] * jnp.eye(len(share), dtype=x.dtype) - coupling
-        return RowCurvature(expected, information, (x * expected) @ share.T, paths)
+        totals = ((x * expected) @ share.T).astype(jnp.float64), paths.astype(jnp.float64)
+        return totals, (expected, information)
 
-    def add(totals: tuple[Array, Array], block: Rows) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        part = of_block(block)
-        return (totals[0] + part.path_expected, totals[1] + part.path_information), part[:2]
-
-    shape = (len(effects.varying) + 1, len(effects.baseline))
     with jax.default_matmul_precision("highest"):
-        totals, by_row = jax.lax.scan(add, (jnp.zeros(shape), jnp.zeros((*shape, shape[1]))), blocks)
+        totals, by_row = fold_blocks(of_block, blocks)
     return RowCurvature(*by_row, *totals)

@@ -8,6 +8,8 @@ from typing import Any
 
 logger = logging.getLogger("jaxsurv")
 
+INTERRUPTED = "it was interrupted"
+
 
 class Stages:
     """A live line on a terminal or in a notebook; elsewhere, a line for each note."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ MOST_PATH_VALUES = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    family = "dynamic"
+    family: ClassVar[str] = "dynamic"
 
     formula: Formula
     study: Study
@@ -66,7 +66,7 @@ class Definition:
             "dropped": self.study.dropped,
             "cuts": self.cuts.tolist(),
             "clock": self.clock,
-            "priors": self.priors.texts(),
+            "priors": self.prior_texts(),
         }
 
     @classmethod
@@ -123,6 +123,9 @@ class Definition:
         if self.formula.field:
             hypers += [defaults.default_sd("gp.sd"), defaults.default_range("gp.range", self.sites)]
         return defaults.with_explicit(Priors(first, {h.name: h for h in hypers}), self.explicit_priors)
+
+    def prior_texts(self, digits: int = 17) -> dict[str, str]:
+        return self.priors.texts(digits)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

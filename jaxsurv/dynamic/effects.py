@@ -3,9 +3,9 @@
 import numpy as np
 
 from jaxsurv.data.grid import interval_of
+from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.errors import InputError, nearest, quoted
-from jaxsurv.results.record import Draws
 
 
 def effect_draws(definition: Definition, draws: Draws, name: str, times: np.ndarray) -> np.ndarray:

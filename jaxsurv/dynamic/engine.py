@@ -1,51 +1,43 @@
 """From a definition to draws."""
 
-from importlib.metadata import version
-
 import jax
-import numpy as np
 
+from jaxsurv.draws import Draws, flat_names
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.resolution import resolve
 from jaxsurv.inference.device import Plan
-from jaxsurv.inference.hmc import HMC
-from jaxsurv.inference.kernel import Kernel
-from jaxsurv.inference.runner import Runner
+from jaxsurv.inference.memory import Needs
+from jaxsurv.inference.session import Prepared, Session
 from jaxsurv.progress import Stages
-from jaxsurv.results.record import Draws, LatentDraws, Sampling
-from jaxsurv.results.tables import flat_names, unflatten
 from jaxsurv.spec.options import FitOptions
 
 
-def sample(definition: Definition, options: FitOptions, stages: Stages) -> tuple[Definition, Draws]:
-    assert options.seed is not None
-    with jax.enable_x64(True):
-        stages.enter("set-up")
-        plan = Plan.choose(len(definition.study.time), options.chains)
-        resolved = resolve(definition, plan, stages)
-        sampler = HMC(Kernel(resolved.mode.posterior, plan), resolved.mode.frame, options.seed)
-        names = flat_names(definition.shapes)
-        watched = [
-            f"{t.name}[{unit}]" for t in resolved.mode.posterior.coordinates.terms for unit in t.watched
-        ]
-        run = Runner(sampler, names + watched, options.ess, options.draws, stages).run()
-    stages.enter("diagnostics")
-    trace = run.trace
-    sampling = Sampling(
-        sampler=options.sampler,
-        seed=options.seed,
-        target_ess=options.ess,
-        problems=run.problems,
-        superchains=sampler.superchains,
-        adaptations=run.adaptations,
-        device=plan.devices[0].device_kind,
-        seconds=dict(stages.seconds),
-        versions={name: version(name) for name in ("jaxsurv", "jax", "blackjax", "numpy")},
+def needs(definition: Definition) -> Needs:
+    rows, columns = definition.study.x.shape
+    parameters = len(flat_names(definition.shapes))
+    return Needs(
+        rows,
+        4 * (columns + 3),
+        4 * (2 * definition.intervals + 12),
+        1e6,
+        50 * parameters,
+        200 * parameters,
+        8 * parameters,
     )
-    latents = {
-        name: LatentDraws(trace.latents[name], trace.stride, places, resolved.methods[name])
-        for name, places in resolved.places.items()
-    }
-    diagnostics = np.array(run.diagnostics)[:, : len(names)]
-    parameters = unflatten(trace.values, definition.shapes)
-    return resolved.definition, Draws(parameters, diagnostics, latents, trace.statistics, sampling)
+
+
+def sample(
+    definition: Definition, options: FitOptions, stages: Stages, knots: int | None = None
+) -> tuple[Definition, Draws]:
+    def set_up() -> Prepared:
+        resolved = resolve(definition, plan, stages)
+        terms = resolved.mode.posterior.coordinates.terms
+        watched = [f"{term.name}[{unit}]" for term in terms for unit in term.watched]
+        return Prepared(
+            resolved.mode.posterior, resolved.mode.frame, watched, resolved.places, resolved.methods, {}
+        )
+
+    with jax.enable_x64(True):
+        plan = Plan.choose(needs(definition), options.chains, options.draws)
+        session = Session(definition, options, plan, stages)
+        return definition, session.run(session.prepare(set_up))

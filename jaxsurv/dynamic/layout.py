@@ -1,14 +1,16 @@
 """Deals a cohort's rows into the blocks, groups and tiles that the likelihood works on."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from jaxsurv.blocks.random import Projection
 from jaxsurv.dynamic.cohort import Cohort
+from jaxsurv.inference.device import Plan
 from jaxsurv.likelihood import TILE, Link, Rows
-import os
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,11 +19,11 @@ class Layout:
     slot: np.ndarray  # (cohort row,): its place among all the blocks' rows
 
     @classmethod
-    def of(cls, cohort: Cohort, varying: int, projections: Sequence[Projection], block_rows: int) -> "Layout":
+    def of(cls, cohort: Cohort, varying: int, projections: Sequence[Projection], plan: Plan) -> "Layout":
         count, dtype = len(cohort), cohort.x.dtype
         # Each group is compiled separately, which only a long sum over intervals repays.
         groups = int(os.environ.get("G", 1 if not varying or count < 3000 else 4))
-        blocks = -(-count // block_rows)
+        blocks = -(-count // (plan.shards * plan.block_rows)) * plan.shards
         group_rows = -(-count // (blocks * groups * TILE)) * TILE
         padding = blocks * groups * group_rows - count
 
@@ -44,7 +46,12 @@ class Layout:
             links=tuple(_link(projection, order, dtype) for projection in projections),
             reach=reach,
         )
-        return cls(rows, slot)
+        return cls(
+            jax.tree.map(
+                lambda array: array.reshape(plan.shards, blocks // plan.shards, *array.shape[1:]), rows
+            ),
+            slot,
+        )
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """Back in the cohort's order."""

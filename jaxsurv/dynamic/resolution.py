@@ -1,6 +1,6 @@
 """Chooses how the field is represented, and checks that choice against the posterior."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from jaxsurv.dynamic.setup import Mode, Setup
 from jaxsurv.inference.device import Plan
 from jaxsurv.numerics.range_table import Span
 from jaxsurv.progress import Stages
-from jaxsurv.spec.kernels import Kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ Everything here is an exact change of variable: a poor fit costs speed, never ac
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -68,8 +68,9 @@ class Setup:
         self.first = self._first_values()
         self.matrices = [term.projection.matrix for term in terms]
         projections = [term.projection for term in terms]
-        self.layout = Layout.of(cohort, self.paths - 1, projections, plan.block_rows)
+        self.layout = Layout.of(cohort, self.paths - 1, projections, plan)
         self.likelihood = self._likelihood()
+        self._placed = plan.shared(self.likelihood)
 
     def _first_values(self) -> FirstValues:
         priors, to_data = self.definition.priors.first, self.cohort.to_data
@@ -82,7 +83,7 @@ class Setup:
         cohort, events = self.cohort, self.cohort.weight * self.cohort.events
         columns = [events, *(events * column for column in cohort.x[: self.paths - 1])]
         return Likelihood(
-            rows=self.plan.by_row(self.layout.rows),
+            rows=self.layout.rows,
             log_widths=np.log(np.diff(self.definition.cuts)),
             path_events=np.stack(
                 [np.bincount(cohort.interval, c, self.definition.intervals) for c in columns]
@@ -114,7 +115,10 @@ class Setup:
         for round_ in range(_MOST_ROUNDS):
             trusted = start is not None or round_ > 0
             posterior, point, dense = self._adapted(estimate, trusted)
-            surface = Surface(Kernel(posterior, self.plan), Frame.identity(len(point), dense, hypers))
+            surface = Surface(
+                Kernel(replace(posterior, likelihood=self._placed), self.plan),
+                Frame.identity(len(point), dense, hypers),
+            )
             stages.enter("compilation")
             self.plan.side_by_side(surface.compilations())
             stages.enter("set-up")
@@ -184,7 +188,7 @@ class Setup:
         """
         leftovers = tuple(np.asarray(term.leftover(log_hypers[self._places(term)])) for term in self.terms)
         values = Values(log_hypers, estimate.paths, estimate.constant, estimate.random, leftovers)
-        found = self.plan.fetch(_curvature(self.likelihood, values))
+        found = self.plan.fetch(_curvature(self._placed, values))
         information = self.layout.by_row(found.information).astype(float)
         events = self.cohort.weight * self.cohort.events
         if not trusted:  # at the mode, a place's curvature follows its events more than the crude rate

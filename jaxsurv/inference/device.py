@@ -1,4 +1,4 @@
-"""Where a fit runs: how many chains, on which devices, with which compiler options."""
+"""Where a fit runs: how many chains, on which devices, in what pieces, with which compiler options."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,61 +10,120 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+
+from jaxsurv.errors import InputError
+from jaxsurv.inference.memory import LIMIT_VARIABLE, Needs, capacity, host_memory
+from jaxsurv.numerics.blockwise import Blocks
 
 LARGE = 20_000  # rows, above which the arithmetic outweighs compilation and launches
+_SMALLEST_BLOCK = 256
+_CACHED_WORK = 4e6  # bytes of a block's work that a CPU keeps close
+_LARGEST_WORK = 4e9  # and that are enough to fill a GPU
+_TYPICAL_DRAWS = 500
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Devices form a grid: chains are spread along its first axis and rows along its second."""
+
     devices: tuple[Any, ...]
+    shards: int
     chains: int
+    chains_at_once: int
+    block_rows: int
     large: bool
 
     @classmethod
-    def choose(cls, rows: int, chains: int | None = None) -> "Plan":
-        device = jax.config.jax_default_device or jax.devices()[0]
-        device = jax.devices(device)[0] if isinstance(device, str) else device
-        large = rows > LARGE
-        if chains is None:
-            # R-hat needs a few hundred draws from every chain, so more chains help only where they are free.
-            chains = 4 if device.platform == "cpu" else 16 if large else 64
-        return cls((device,), chains, large)
+    def choose(cls, needs: Needs, chains: int | None = None, draws: int | None = None) -> "Plan":
+        """Spread chains over the devices where the data fit on one, and rows where they do not."""
+        devices, large = _devices(), needs.rows > LARGE
+        on_cpu, room = (
+            devices[0].platform == "cpu",
+            capacity(jax.local_devices(backend=devices[0].platform)[0]),
+        )
+        if not (large or on_cpu or jax.process_count() > 1 or (chains or 0) > 1024):
+            devices = devices[:1]
+        # R-hat needs a few hundred draws from every chain, so more chains help only where they are free.
+        counts = [chains] if chains else [4] if on_cpu else [16, 8, 4] if large else [64, 16, 4]
+        least = np.inf
+        for count in counts:
+            for shards in (k for k in range(1, len(devices) + 1) if len(devices) % k == 0):
+                groups = len(devices) // shards
+                if chains and chains % groups:
+                    continue
+                each = -(-count // groups)
+                held = needs.shared + needs.rows * needs.row_data / shards + each * needs.chain_state
+                one_chain = needs.chain_work + _SMALLEST_BLOCK * needs.row_work
+                # Chains that are spread over devices move together.
+                least = min(least, held + one_chain * (each if groups > 1 else 1))
+                at_once = int(min(each, (room - held) // one_chain))
+                if at_once < (each if groups > 1 else 1):
+                    continue
+                work = min(
+                    room - held - at_once * needs.chain_work, _CACHED_WORK if on_cpu else _LARGEST_WORK
+                )
+                block_rows = max(int(work / (at_once * needs.row_work)), _SMALLEST_BLOCK)
+                _check_host(needs, each * groups, draws)
+                return cls(devices, shards, each * groups, at_once * groups, block_rows, large)
+        raise InputError(
+            f"The model needs at least {least / 1e9:.3g} GB on each device, and {room / 1e9:.3g} GB can be used. "
+            f"Use fewer chains, covariates or intervals, add devices, or set {LIMIT_VARIABLE} if there is more."
+        )
 
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
 
     @property
+    def description(self) -> str:
+        kind = self.devices[0].device_kind
+        return kind if len(self.devices) == 1 else f"{len(self.devices)} x {kind}"
+
+    @property
     def arrays(self) -> ModuleType:
         """The library for set-up's dense algebra. On a CPU, NumPy is as fast and compiles nothing."""
-        return np if self.on_cpu else jnp
+        return np if self.on_cpu or jax.process_count() > 1 else jnp
 
     @property
     def compiler_options(self) -> tuple[tuple[str, Any], ...]:
         if self.on_cpu:
-            import os, json
+            import json
+            import os
 
             return tuple(json.loads(os.environ.get("OPTS", "{}")).items())
         # Autotuning takes longer than a whole small fit, but makes a large one's steps several times faster.
         return () if self.large else (("xla_gpu_autotune_level", 0), ("xla_gpu_enable_triton_gemm", False))
 
-    @property
-    def block_rows(self) -> int:
-        import os
+    @cached_property
+    def _mesh(self) -> Mesh:
+        return Mesh(np.reshape(self.devices, (-1, self.shards)), ("chains", "rows"))
 
-        return int(os.environ.get("B", 4096))
-
-    def by_row(self, tree: Any) -> Any:
-        return jax.device_put(tree, self.devices[0])
+    def _put(self, tree: Any, *axes: str) -> Any:
+        if len(self.devices) == 1:
+            return jax.device_put(tree, SingleDeviceSharding(self.devices[0]))
+        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec(*axes)))
 
     def shared(self, tree: Any) -> Any:
-        return jax.device_put(tree, self.devices[0])
+        """Copy to every device, but deal any `Blocks` out by shard."""
+
+        def is_data(node: Any) -> bool:
+            return isinstance(node, Blocks)
+
+        return jax.tree.map(lambda node: self._put(node, *["rows"] * is_data(node)), tree, is_leaf=is_data)
 
     def by_chain(self, tree: Any) -> Any:
-        return jax.device_put(tree, self.devices[0])
+        return self._put(tree, "chains")
 
     def fetch(self, tree: Any) -> Any:
-        return jax.device_get(tree)
+        """Whole NumPy arrays, on every host."""
+
+        def whole(leaf: Any) -> Any:
+            spread = isinstance(leaf, jax.Array) and not leaf.is_fully_addressable
+            return multihost_utils.process_allgather(leaf, tiled=True) if spread else leaf
+
+        return jax.device_get(jax.tree.map(whole, tree) if jax.process_count() > 1 else tree)
 
     def side_by_side(self, calls: Sequence[Callable[[], Any]]) -> None:
         """Make `calls` in threads. XLA compiles on one core, and releases Python's lock while it does."""
@@ -73,5 +132,34 @@ class Plan:
             with jax.enable_x64(True):  # the setting is per thread
                 function()
 
-        with ThreadPoolExecutor(len(calls)) as pool:
+        # Several devices must see their work in one order.
+        with ThreadPoolExecutor(len(calls) if len(self.devices) == 1 else 1) as pool:
             list(pool.map(call, calls))
+
+
+def leads() -> bool:
+    """Whether this is the process that writes files, when there are several."""
+    return jax.process_index() == 0
+
+
+def agreed(value: int) -> int:
+    """The leading process's `value`."""
+    if jax.process_count() == 1:
+        return value
+    return int(multihost_utils.broadcast_one_to_all(np.int64(value)))
+
+
+def _devices() -> tuple[Any, ...]:
+    chosen = jax.config.jax_default_device
+    return tuple(jax.devices(chosen)) if chosen is None or isinstance(chosen, str) else (chosen,)
+
+
+def _check_host(needs: Needs, chains: int, draws: int | None) -> None:
+    # Joining chunks and diagnosing them hold a few copies at once.
+    if (
+        size := 3 * needs.draw * chains * (draws or min(_TYPICAL_DRAWS, 50_000 // chains + 25))
+    ) > host_memory():
+        raise InputError(
+            f"The draws would take {size / 1e9:.3g} GB, and this machine has {host_memory() / 1e9:.3g} GB. "
+            "Use fewer chains, draws, intervals or `tv()` terms."
+        )

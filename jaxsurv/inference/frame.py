@@ -1,4 +1,4 @@
-"""An affine change of variable that makes a posterior close to a standard normal."""
+"""A change of variable, of constant volume, that makes a posterior close to a standard normal."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ from scipy import linalg
 class Frame(NamedTuple):
     """point = shift + scale * y, except for the `dense` coordinates, where point = shift + root @ y.
 
-    The other coordinates also follow the first few dense ones, the hyperparameters, through `coupling`.
+    The first coordinates are the hyperparameters, and are dense. The others follow them: the dense ones
+    along a curve, through `bend`, and the rest along a line, through `coupling`.
     """
 
     shift: Any  # (size,)
@@ -19,98 +20,59 @@ class Frame(NamedTuple):
     dense: Any  # (k,) indices
     root: Any  # (k, k)
     coupling: Any  # (hyperparameters, size), zero at `dense`
+    bend: Any  # (hyperparameters, k), zero at the hyperparameters
+    vertex: Any  # (hyperparameters,): where each curve turns
+    reach: Any  # (hyperparameters,): how far from there it straightens out
 
     @classmethod
     def identity(cls, size: int, dense: np.ndarray, hypers: int) -> "Frame":
-        scale = np.ones(size)
+        scale, k = np.ones(size), len(dense)
         scale[dense] = 0
+        straight = np.zeros((hypers, k)), np.zeros(hypers), np.ones(hypers)
         return cls(
-            np.zeros(size), scale, dense.astype(np.int32), np.eye(len(dense)), np.zeros((hypers, size))
+            np.zeros(size), scale, dense.astype(np.int32), np.eye(k), np.zeros((hypers, size)), *straight
         )
+
+    @property
+    def hypers(self) -> int:
+        return len(self.coupling)
+
+    def curves(self, offsets: Any) -> Any:
+        """A hyperbola in each hyperparameter, given its offset from `shift`."""
+        return (1 + ((offsets + self.shift[: self.hypers] - self.vertex) / self.reach) ** 2) ** 0.5
+
+    def _parts(self, y: Any, dense_y: Any) -> tuple[Any, Any]:
+        leading = dense_y @ self.root.T
+        offsets = leading[..., : self.hypers]
+        return self.shift + self.scale * y + offsets @ self.coupling, leading + self.curves(
+            offsets
+        ) @ self.bend
 
     def __call__(self, y: Array) -> Array:
         promises: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
-        leading = self.root @ y.at[self.dense].get(**promises)
-        rest = self.shift + self.scale * y + self._following(leading)
+        rest, leading = self._parts(y, y.at[self.dense].get(**promises))
         return jnp.asarray(rest).at[self.dense].add(leading, **promises)
-
-    def _following(self, offsets: Any) -> Any:
-        return offsets[..., : len(self.coupling)] @ self.coupling
 
     def points(self, y: np.ndarray) -> np.ndarray:
         """The map on the host, by row."""
-        leading = y[:, self.dense] @ self.root.T
-        points = self.shift + self.scale * y + self._following(leading)
+        points, leading = self._parts(y, y[:, self.dense])
         points[:, self.dense] += leading
         return points
 
     def whiten(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `points`."""
         centred = points - self.shift
-        centred -= self._following(centred)
-        y = centred / np.where(self.scale, self.scale, 1)
-        y[:, self.dense] = linalg.solve(self.root, centred[:, self.dense].T).T
+        offsets = centred[:, : self.hypers]
+        y = (centred - offsets @ self.coupling) / np.where(self.scale, self.scale, 1)
+        y[:, self.dense] = linalg.solve(
+            self.root, (centred[:, self.dense] - self.curves(offsets) @ self.bend).T
+        ).T
         return y
 
     def slopes(self, gradients: np.ndarray) -> np.ndarray:
-        """Gradients with respect to y, from those with respect to the points."""
+        """Gradients with respect to y, from those with respect to the points, in a frame with no bend."""
         leading = gradients[:, self.dense]
-        leading[:, : len(self.coupling)] += gradients @ self.coupling.T
+        leading[:, : self.hypers] += gradients @ self.coupling.T
         slopes = gradients * self.scale
         slopes[:, self.dense] = leading @ self.root
         return slopes
-
-
-class Window(NamedTuple):
-    """What a stretch of draws says about the frame they were drawn in."""
-
-    count: np.ndarray
-    sums: np.ndarray  # (2, size): of the positions and of the gradients
-    squares: np.ndarray  # (2, size)
-    products: np.ndarray  # (2, k, k), over the dense coordinates
-
-    @classmethod
-    def empty(cls, frame: Frame) -> "Window":
-        size, k = len(frame.shift), len(frame.dense)
-        return cls(np.zeros(()), np.zeros((2, size)), np.zeros((2, size)), np.zeros((2, k, k)))
-
-    def add(self, frame: Frame, positions: np.ndarray, gradients: np.ndarray) -> "Window":
-        both = np.stack([positions, gradients])
-        dense = both[:, :, frame.dense]
-        return Window(
-            self.count + len(positions),
-            self.sums + both.sum(1),
-            self.squares + np.einsum("pcs,pcs->ps", both, both),
-            self.products + dense.transpose(0, 2, 1) @ dense,
-        )
-
-    def refit(self, frame: Frame) -> tuple[Frame, float]:
-        """The frame in which draws and gradients have the same covariance, and the widest sd in it.
-
-        For a Gaussian posterior the two errors cancel, so far fewer draws do than for a covariance alone.
-        """
-        k, count = len(frame.dense), float(self.count)
-        mean = self.sums / count
-        dense_mean = mean[:, frame.dense]
-        covariances = self.products - count * dense_mean[:, :, None] * dense_mean[:, None, :]
-        draws, gradients = (covariances + _PRIOR_DRAWS * k * np.eye(k)) / (count + _PRIOR_DRAWS * k)
-        half, inverse_half = _power(gradients, 0.5), _power(gradients, -0.5)
-        covariance = inverse_half @ _power(half @ draws @ half, 0.5) @ inverse_half
-
-        spread = self.squares - count * mean**2 + 10
-        variance = np.sqrt(spread[0] / spread[1])
-        # The gradient has mean zero, and so serves as a control variate for the mean position.
-        centre = mean[0] + variance * mean[1]
-        centre[frame.dense] = dense_mean[0] + covariance @ dense_mean[1]
-        root = frame.root @ _power(covariance, 0.5)
-        widest = np.sqrt(np.max(np.sum(frame.root @ draws * frame.root, axis=1) / np.sum(root**2, axis=1)))
-        shift = frame.points(centre[None])[0]
-        return frame._replace(shift=shift, scale=frame.scale * np.sqrt(variance), root=root), float(widest)
-
-
-_PRIOR_DRAWS = 0.5  # per dense coordinate: the weight of the frame that is being refitted
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * values.clip(1e-12) ** exponent) @ vectors.T

@@ -4,15 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsurv.inference.frame import Frame, Window
+from jaxsurv.inference.frame import Frame
 from jaxsurv.inference.kernel import Kernel, Outcome, State
+from jaxsurv.inference.window import Window
 
-ACCEPTANCE_TARGETS = (0.85, 0.93, 0.97, 0.99)  # the next one is taken after divergences
+# Below the first, chains stick in the tails of a weakly identified sd. The next is taken after divergences.
+ACCEPTANCE_TARGETS = (0.92, 0.96, 0.98, 0.993)
 NESTED_FROM = 128  # chains
 SUPERCHAINS = 8
-_WINDOWS = (15, 40, 60, 30)  # draws; the frame is refitted after all but the first and the last
+_WINDOWS = (15, 40, 70, 25)  # draws; the frame is refitted after all but the first and the last
 _LONGEST_STEP = 1.0
 _MOST_STEPS = 256
+_SHORT_SHARE = 0.1
 _QUARTER_TURN = np.pi / 2  # takes a standard normal to an independent draw
 
 
@@ -31,7 +34,7 @@ class Progress(NamedTuple):
 
     tuning: Tuning
     frame: Frame
-    state: State
+    state: tuple[np.ndarray, ...]
     window: Window
     accepted: np.ndarray  # (chain,): the summed acceptance in this window
 
@@ -40,7 +43,7 @@ class HMC:
     """Every chain takes the same number of steps, so none waits for another."""
 
     def __init__(self, kernel: Kernel, frame: Frame, seed: int) -> None:
-        self.kernel, self.seed, self.chains = kernel, seed, kernel.chains
+        self.kernel, self.plan, self.seed, self.chains = kernel, kernel.plan, seed, kernel.chains
         self.superchains = SUPERCHAINS if self.chains >= NESTED_FROM and self.chains % SUPERCHAINS == 0 else 0
         self.tuning = Tuning()
         starts = np.random.default_rng(seed).normal(size=(self.superchains or self.chains, len(frame.shift)))
@@ -56,7 +59,7 @@ class HMC:
             starts[steep] *= 0.7
 
     def _enter(self, frame: Frame, positions: np.ndarray) -> None:
-        self.frame, self._placed = frame, self.kernel.plan.shared(frame)
+        self.frame, self._placed = frame, self.plan.shared(frame)
         self.state = self.kernel.start(positions, self._placed)
         self.window, self.accepted = Window.empty(frame), np.zeros(self.chains)
 
@@ -68,7 +71,7 @@ class HMC:
         steps = int(np.clip(length / tuning.step_size + random.random(), 1, _MOST_STEPS))
         size = min(length / steps, 1.25 * tuning.step_size)
         # An occasional short step frees a chain from a stiff corner.
-        sizes = size * np.where(random.random(self.chains) < 0.08, 0.35, 1)
+        sizes = size * np.where(random.random(self.chains) < _SHORT_SHARE, 0.4, 1)
         keys = random.integers(2**32, size=(self.chains, 2), dtype=np.uint32)
         self.state, outcome = self.kernel.transition(keys, self.state, sizes, steps, self._placed)
         self.tuning = tuning._replace(iteration=tuning.iteration + 1)
@@ -80,7 +83,7 @@ class HMC:
 
     def warm_up(self) -> None:
         """One draw of warm-up."""
-        acceptance, state = self.kernel.plan.fetch((self._move()[0].acceptance, self.state))
+        acceptance, state = self.plan.fetch((self._move()[0].acceptance, self.state))
         tuning, acceptance = self.tuning, np.nan_to_num(acceptance)
         self.window = self.window.add(self.frame, state.position, state.logdensity_grad)
         self.accepted = self.accepted + acceptance
@@ -103,7 +106,7 @@ class HMC:
             positions = frame.whiten(self.frame.points(positions))
             # A wide direction is also a curved one, which repays going a little further.
             length = _QUARTER_TURN * max(widest, 1) * float(np.clip(widest - 0.05, 1, 1.25))
-            if tuning.step_size > 0.7 and widest < 1.3:  # as good as Gaussian already
+            if tuning.step_size > 0.7 and widest < 1.2:  # as good as Gaussian already
                 window = len(_WINDOWS) - 1
         self._enter(frame, positions)
         self.tuning = tuning._replace(window=window, age=0, length=length)
@@ -125,12 +128,11 @@ class HMC:
         }
         return self.kernel.report(self.state.position, self._placed), statistics
 
-    def fetch(self, tree: Any) -> Any:
-        return self.kernel.plan.fetch(tree)
-
     def snapshot(self) -> Progress:
-        return Progress(self.tuning, self.frame, self.fetch(self.state), self.window, self.accepted)
+        return Progress(
+            self.tuning, self.frame, tuple(self.plan.fetch(self.state)), self.window, self.accepted
+        )
 
     def restore(self, progress: Progress) -> None:
         self.tuning, self.frame, state, self.window, self.accepted = progress
-        self._placed, self.state = self.kernel.plan.shared(self.frame), self.kernel.plan.by_chain(state)
+        self._placed, self.state = self.plan.shared(self.frame), self.plan.by_chain(State(*state))

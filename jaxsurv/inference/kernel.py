@@ -1,7 +1,7 @@
 """The one compiled HMC transition. It serves set-up, warm-up and sampling, and is BlackJAX's only caller."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -51,8 +51,16 @@ def split_integrator(log_density: Callable[[Array], Array], kinetic_energy: Any)
     return step
 
 
+def over_chains(function: Callable[..., Any], at_once: int, *arguments: Any) -> Any:
+    """`function` of each chain's arguments, `at_once` chains at a time."""
+    with jax.default_matmul_precision("highest"):  # GPUs would otherwise round products to 10 bits
+        if at_once >= len(arguments[0]):
+            return jax.vmap(function)(*arguments)
+        return jax.lax.map(lambda each: function(*each), arguments, batch_size=at_once)
+
+
 def _transition(
-    keys: Array, state: State, sizes: Array, steps: Array, frame: Frame, target: Target
+    keys: Array, state: State, sizes: Array, steps: Array, frame: Frame, target: Target, at_once: int
 ) -> tuple[State, Outcome]:
     kernel = hmc.build_kernel(split_integrator)
 
@@ -65,18 +73,17 @@ def _transition(
             info.acceptance_rate, info.is_divergent, State(end.position, end.logdensity, end.logdensity_grad)
         )
 
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(of_chain)(keys, state, sizes)
+    return over_chains(of_chain, at_once, keys, state, sizes)
 
 
-def _report(positions: Array, frame: Frame, target: Target) -> dict[str, Array]:
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(lambda y: target.report(frame(y)))(positions)
+def _report(positions: Array, frame: Frame, target: Target, at_once: int) -> dict[str, Array]:
+    return over_chains(lambda y: target.report(frame(y)), at_once, positions)
 
 
 @cache
 def _jitted(options: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
-    return tuple(jax.jit(function, compiler_options=dict(options)) for function in (_transition, _report))
+    jit = partial(jax.jit, static_argnames="at_once", compiler_options=dict(options))
+    return jit(_transition), jit(_report)
 
 
 class Kernel:
@@ -91,10 +98,12 @@ class Kernel:
         self, keys: np.ndarray, state: State, sizes: np.ndarray, steps: int, frame: Frame
     ) -> tuple[State, Outcome]:
         """Move every chain by `steps` steps of its own size. `frame` comes from `plan.shared`."""
-        return self._transition(keys, state, sizes, np.int32(steps), frame, self.target)
+        return self._transition(
+            keys, state, sizes, np.int32(steps), frame, self.target, self.plan.chains_at_once
+        )
 
     def report(self, positions: Any, frame: Frame) -> dict[str, Array]:
-        return self._report(self.plan.by_chain(positions), frame, self.target)
+        return self._report(self.plan.by_chain(positions), frame, self.target, self.plan.chains_at_once)
 
     def start(self, positions: np.ndarray, frame: Frame) -> State:
         """The state at `positions`: the end of a step of length zero, which needs no second compilation."""

@@ -21,7 +21,7 @@ class Surface:
 
     def __init__(self, kernel: Kernel, identity: Frame) -> None:
         self.kernel, self.identity = kernel, kernel.plan.shared(identity)
-        self.size, self.hypers = len(identity.shift), len(identity.coupling)
+        self.size, self.hypers = len(identity.shift), identity.hypers
 
     def _filled(self, points: np.ndarray) -> np.ndarray:
         return np.resize(points, (self.kernel.chains, self.size))

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from jaxsurv.inference.checkpoint import Checkpoint
+from jaxsurv.inference.device import Plan
 from jaxsurv.inference.diagnostics import Diagnostics, diagnose
 from jaxsurv.inference.stopping import Rule, Verdict
 from jaxsurv.inference.trace import Trace
-from jaxsurv.progress import Stages
+from jaxsurv.progress import INTERRUPTED, Stages
 
 CHUNK = 25  # draws that stay on the device before they are fetched
 MOST_DRAWS = 5000  # for each chain, unless the target ESS needs more
@@ -16,6 +18,7 @@ _SLOW = 10  # a run that needs this many times its length again is better spent 
 
 
 class Sampler(Protocol):
+    plan: Plan
     chains: int
     superchains: int
 
@@ -24,7 +27,6 @@ class Sampler(Protocol):
     def warm_up(self) -> None: ...
     def draw(self) -> tuple[dict[str, Any], dict[str, Any]]: ...
     def adapt_again(self, diverged: bool) -> None: ...
-    def fetch(self, tree: Any) -> Any: ...
     def snapshot(self) -> Any: ...
     def restore(self, snapshot: Any) -> None: ...
 
@@ -49,18 +51,31 @@ class Runner:
         self._pending: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._suspects = np.zeros(0, int)
 
-    def run(self) -> Run:
+    def run(self, checkpoint: Checkpoint | None = None) -> Run:
+        """Nothing here depends on the clock, so a run that resumes ends with the same draws."""
+        if checkpoint and (saved := checkpoint.read("state")):
+            snapshot, self.trace, self.next_check, self.adaptations, self._suspects = saved
+            self.sampler.restore(snapshot)
+            self.stages.note(f"resuming with {self.trace.draws} draws a chain")
         try:
             while (run := self._advance()) is None:
-                pass
+                if checkpoint and checkpoint.due():
+                    self._save(checkpoint)
         except KeyboardInterrupt:
             self._collect()
             if not self.trace.draws:
                 raise
             found, verdict = self._judge(np.arange(len(self.names)))
-            problems = ("it was interrupted", *verdict.problems) if verdict.problems else ()
+            problems = (INTERRUPTED, *verdict.problems) if verdict.problems else ()
             return Run(self.trace, found, problems, self.adaptations)
+        if checkpoint:
+            self._save(checkpoint)
         return run
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        self.stages.enter("writing")
+        state = self.sampler.snapshot(), self.trace, self.next_check, self.adaptations, self._suspects
+        checkpoint.write("state", state)
 
     def _advance(self) -> Run | None:
         if self.sampler.warming:
@@ -79,7 +94,7 @@ class Runner:
 
     def _collect(self) -> None:
         if self._pending:
-            self.trace, self._pending = self.trace.extended(self.sampler.fetch(self._pending)), []
+            self.trace, self._pending = self.trace.extended(self.sampler.plan.fetch(self._pending)), []
 
     def _judge(self, columns: np.ndarray) -> tuple[Diagnostics, Verdict]:
         values = self.trace.values[:, :, columns]

@@ -2,28 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.effects import effect_draws
+from jaxsurv.draws import Described, Draws, Sampling, flat_names
 from jaxsurv.errors import ConvergenceWarning, InputError
 from jaxsurv.results import store, tables
-from jaxsurv.results.record import Draws, Sampling
 
 if TYPE_CHECKING:
     import xarray as xr
 
+D = TypeVar("D", bound=Described)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Generic[D]):
     """A posterior, with the model and data that gave it. Everything is in the data's own units."""
 
-    definition: Definition
+    definition: D
     draws: Draws
 
     @property
@@ -38,7 +37,7 @@ class Fit:
     @property
     def priors(self) -> dict[str, str]:
         """The priors that the fit used."""
-        return self.definition.priors.texts()
+        return self.definition.prior_texts()
 
     @property
     def data(self) -> pd.DataFrame:
@@ -54,16 +53,6 @@ class Fit:
         """A row for each constant effect, hyperparameter, and interval of a time-varying effect."""
         return self._marked(self._summary())
 
-    def effect(self, name: str, times: Sequence[float] | float | None = None) -> pd.DataFrame:
-        """beta(t), a row for each time; by default, for the end of each interval.
-
-        "baseline" is the log hazard at the covariates' training means.
-        """
-        at = self.definition.cuts[1:] if times is None else _checked_times(times)
-        table = tables.summarise(effect_draws(self.definition, self.draws, name, at))
-        table.insert(0, "time", at)
-        return self._marked(table)
-
     def to_datatree(self) -> "xr.DataTree":
         """The draws in ArviZ's layout."""
         self._warn(stacklevel=3)
@@ -77,7 +66,7 @@ class Fit:
         shapes = self.definition.shapes
         table = tables.summarise(np.column_stack([self.draws.pooled(name) for name in shapes]))
         table[["ess_bulk", "ess_tail", "r_hat"]] = self.draws.diagnostics.T
-        return table.set_axis(pd.Index(tables.flat_names(shapes), name="parameter"))
+        return table.set_axis(pd.Index(flat_names(shapes), name="parameter"))
 
     def _warn(self, stacklevel: int) -> None:
         if not self.converged:
@@ -91,13 +80,12 @@ class Fit:
 
     def __repr__(self) -> str:
         table, (chains, draws), sampling = self._summary(), self.draws.shape, self.sampling
-        scalars = [name for name, shape in self.definition.shapes.items() if not shape]
-        ends = [
-            f"{name}[interval {interval}]"
-            for name in self.definition.path_names
-            for interval in sorted({1, self.definition.intervals})
+        at_ends = [
+            k in (0, np.prod(shape) - 1)
+            for shape in self.definition.shapes.values()
+            for k in range(int(np.prod(shape)))
         ]
-        shown = table.loc[scalars + ends]
+        shown = table[at_ends]
         lines = [
             f"{self.verdict}.",
             *self.definition.describe(),
@@ -113,12 +101,7 @@ class Fit:
         return "\n".join(lines)
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a fit that `Fit.save` wrote."""
-    return Fit(*store.read(path))
-
-
-def _checked_times(times: object) -> np.ndarray:
+def checked_times(times: object) -> np.ndarray:
     given = np.atleast_1d(np.asarray(times))
     if given.dtype.kind not in "iuf" or given.ndim != 1 or not (np.isfinite(given) & (given >= 0)).all():
         raise InputError("`times` must be a list of finite numbers, none below 0, in the data's time unit.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxsurv.dynamic.definition import Definition
+from jaxsurv.draws import Described, Draws, LatentDraws, Sampling
 from jaxsurv.errors import InputError
 from jaxsurv.files import atomic
-from jaxsurv.results.record import Draws, LatentDraws, Sampling
 
 if TYPE_CHECKING:
     import xarray as xr
+
+# By family name, what rebuilds a model from its `to_dict()` and its data.
+Families = Mapping[str, Callable[[Any, pd.DataFrame], Described]]
 
 FORMAT = 1
 _DIMENSIONS = ("chain", "draw", "interval", "start", "end")
@@ -32,7 +35,7 @@ def _variable_names(names: list[str]) -> dict[str, str]:
     return chosen
 
 
-def to_datatree(definition: Definition, draws: Draws, verdict: str) -> "xr.DataTree":
+def to_datatree(definition: Described, draws: Draws, verdict: str) -> "xr.DataTree":
     import xarray as xr
 
     chain, draw = map(np.arange, draws.shape)
@@ -66,7 +69,7 @@ def to_datatree(definition: Definition, draws: Draws, verdict: str) -> "xr.DataT
     return xr.DataTree.from_dict(groups)
 
 
-def write(definition: Definition, draws: Draws, verdict: str, path: str | os.PathLike[str]) -> None:
+def write(definition: Described, draws: Draws, verdict: str, path: str | os.PathLike[str]) -> None:
     import xarray as xr
 
     tree, frame = to_datatree(definition, draws, verdict), definition.study.frame
@@ -95,7 +98,7 @@ def write(definition: Definition, draws: Draws, verdict: str, path: str | os.Pat
         scratch.write_bytes(content)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Definition, Draws]:
+def read(path: str | os.PathLike[str], families: Families) -> tuple[Described, Draws]:
     import xarray as xr
 
     file = Path(path).expanduser()
@@ -105,14 +108,14 @@ def read(path: str | os.PathLike[str]) -> tuple[Definition, Draws]:
         with xr.open_datatree(file.resolve(), engine="h5netcdf", phony_dims="access") as tree:
             if (version := tree.attrs["jaxsurv_format"]) > FORMAT:
                 raise InputError(f"{path} has format {version}, from a later jaxsurv. Upgrade to open it.")
-            return _from_tree(tree.load(), json.loads(tree.attrs["jaxsurv"]))
+            return _from_tree(tree.load(), json.loads(tree.attrs["jaxsurv"]), families)
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a saved fit, or it is damaged ({error!r:.200}).") from error
 
 
-def _from_tree(tree: "xr.DataTree", header: dict[str, Any]) -> tuple[Definition, Draws]:
+def _from_tree(tree: "xr.DataTree", header: dict[str, Any], families: Families) -> tuple[Described, Draws]:
     columns = {}
     for k, (name, levels) in enumerate(header["columns"]):
         values = tree[f"data/column_{k}"].values
@@ -128,4 +131,4 @@ def _from_tree(tree: "xr.DataTree", header: dict[str, Any]) -> tuple[Definition,
         {str(name): values.values for name, values in tree["sample_stats"].data_vars.items()},
         Sampling(**header["sampling"] | {"problems": tuple(header["sampling"]["problems"])}),
     )
-    return Definition.from_dict(header["model"], pd.DataFrame(columns)), draws
+    return families[header["family"]](header["model"], pd.DataFrame(columns)), draws

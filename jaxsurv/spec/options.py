@@ -1,5 +1,6 @@
 """The options of a fit, checked in one place for Python, configs and the command line."""
 
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -56,3 +57,4 @@ class FitOptions(Checked):
     chains: Annotated[Whole, Field(ge=1, le=16_384)] | None = None
     ess: Annotated[Real, Field(ge=1, le=1e7)] = 400
     draws: Annotated[Whole, Field(ge=1, le=1_000_000)] | None = None
+    checkpoint: Path | None = None

@@ -1,9 +1,7 @@
-"""The `jaxsurv` command. It exits with 0 when converged, 2 for bad input and 3 when unconverged."""
+"""The commands and their options."""
 
 import json
-import os
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,12 +10,12 @@ import numpy as np
 import typer
 
 import jaxsurv as js
+from jaxsurv.cli import job
+from jaxsurv.cli.job import BAD_INPUT, FAILED, FIT_FILE, SUMMARY_FILE, UNCONVERGED
 from jaxsurv.dynamic.simulation import SimulationOptions
 from jaxsurv.files import atomic, write_table
 from jaxsurv.results.tables import as_text
-from jaxsurv.spec.config import FitConfig, read_toml
-
-FAILED, BAD_INPUT, UNCONVERGED = 1, 2, 3
+from jaxsurv.spec.config import read_toml
 
 app = typer.Typer(
     help="Bayesian survival analysis on JAX.",
@@ -46,6 +44,10 @@ def fit(
     chains: Annotated[int | None, _option("By default, chosen for the device.")] = None,
     ess: Annotated[float | None, _option("The effective sample size to reach (400).")] = None,
     draws: Annotated[int | None, _option("A fixed number of draws for each chain instead.")] = None,
+    checkpoint: Annotated[Path | None, _option("The folder to resume from; by default, in --out.")] = None,
+    distributed: Annotated[
+        str | None, _option("For several hosts: auto, or HOST:PORT,PROCESSES,INDEX.")
+    ] = None,
     progress: Annotated[bool, typer.Option(help="Show progress on standard error.")] = True,
 ) -> None:
     """Fit a model. Options take the place of a config's values."""
@@ -56,20 +58,36 @@ def fit(
         "missing": missing,
         "encoding": encoding,
     }
-    fit_options = {"seed": seed, "chains": chains, "ess": ess, "draws": draws}
-    config = _config(
-        source, _given(model_options), {"fit": _given(fit_options), "priors": _priors(prior or [])}
-    )
-    data = config.data or js.datasets.load(str(config.dataset))
-    model = js.Model(config.formula, data, **config.model_options)
-    _check_folder(out, config.data)
-    _configure_jax()
-    result = model.fit(**config.fit.model_dump(), progress=progress)
-    print(result)
-    result.save(out / "fit.nc")
-    write_table(result.summary().assign(converged=result.converged).reset_index(), out / "summary.csv")
-    print(f"\nWrote {out / 'fit.nc'} and {out / 'summary.csv'}.")
+    fit_options = {"seed": seed, "chains": chains, "ess": ess, "draws": draws, "checkpoint": checkpoint}
+    tables = {"fit": _given(fit_options), "priors": _priors(prior or [])}
+    config = job.read_config(source, _given(model_options), tables)
+    model = job.build_model(config, job.data_of(config))
+    job.check_folder(out, config.data)
+    job.configure_jax()
+    leads = job.join_hosts(distributed) if distributed else True
+    result = job.run_fit(model, config, out, progress and leads)
+    if leads:
+        job.write_results(result, out)
+        print(f"{result}\n\nWrote {out / FIT_FILE} and {out / SUMMARY_FILE}.")
     raise typer.Exit(0 if result.converged else UNCONVERGED)
+
+
+@app.command()
+def batch(
+    configs: Annotated[list[Path], typer.Argument(help="TOML configs, as for `fit`.")],
+    out: Annotated[Path, _option("The folder for status.csv, and a folder for each fit.")],
+    by: Annotated[str | None, _option("Fit each level of this column separately.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, max=256, help="By default, one for each GPU.")] = None,
+) -> None:
+    """Run many fits. A rerun skips those that finished, and resumes those that did not."""
+    from jaxsurv.cli.batch import run_batch
+
+    table = run_batch({path: job.read_config(path, {}, {}) for path in configs}, by, out, workers)
+    print(table.drop(columns="message").to_string(index=False, na_rep=""))
+    for name, message in table.loc[table["message"] != "", ["fit", "message"]].to_numpy():
+        print(f"\n{name}: {message}")
+    codes = {"failed": FAILED, "bad input": BAD_INPUT, "unconverged": UNCONVERGED}
+    raise typer.Exit(next((code for status, code in codes.items() if status in set(table["status"])), 0))
 
 
 @app.command()
@@ -78,7 +96,7 @@ def summary(
     full: Annotated[bool, typer.Option("--full", help="Show every interval of each path.")] = False,
 ) -> None:
     """Print a saved fit."""
-    result = js.load(path / "fit.nc" if path.is_dir() else path)
+    result = js.load(path / FIT_FILE if path.is_dir() else path)
     print(f"{result.verdict}.\n{as_text(result.summary())}" if full else result)
     raise typer.Exit(0 if result.converged else UNCONVERGED)
 
@@ -124,43 +142,6 @@ def _priors(pairs: list[str]) -> dict[str, str]:
         if "=" not in pair:
             raise js.InputError(f"--prior takes a name and a prior, as in 'age=normal(0, 1)', not {pair!r}.")
     return {name.strip(): text for name, text in (pair.rsplit("=", 1) for pair in pairs)}
-
-
-def _config(source: Path, options: dict[str, Any], tables: dict[str, dict[str, Any]]) -> FitConfig:
-    if source.suffix.lower() == ".toml":
-        values = FitConfig.check(read_toml(source) | options, f"{source}: ").model_dump()
-        values["data"] = values["data"] and source.parent / values["data"].expanduser()
-    elif "formula" in options:
-        values = options | {"data": source}
-    else:
-        raise js.InputError(f"{source} is not a .toml config, so --formula is needed.")
-    return FitConfig.check(values | {name: values.get(name, {}) | table for name, table in tables.items()})
-
-
-def _check_folder(out: Path, data: Path | None) -> None:
-    """Fail before the fit, not after it."""
-    if data and data.resolve() == (out / "summary.csv").resolve():
-        raise js.InputError(f"The results would overwrite the data, {data}. Choose another --out.")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise js.InputError(f"Cannot write to the folder {out}: {error.strerror}.") from None
-
-
-def _configure_jax() -> None:
-    """Settings that only the owner of the process may choose. JAX reads them when it is first imported."""
-    from platformdirs import user_cache_path
-
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    cache = user_cache_path("jaxsurv")
-    try:
-        cache.mkdir(0o700, parents=True, exist_ok=True)
-        cache.chmod(0o700)  # whoever can write there can run code as this user
-    except OSError:
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def main() -> None:

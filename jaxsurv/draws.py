@@ -1,9 +1,34 @@
 """What a fit consists of, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
+
+from jaxsurv.data.study import Study
+
+
+class Described(Protocol):
+    """A model of any family with its data, checked and complete. It needs no JAX."""
+
+    family: ClassVar[str]
+
+    @property
+    def study(self) -> Study: ...
+
+    @property
+    def cuts(self) -> np.ndarray:
+        """The ends, from 0, of the intervals over which paths are reported."""
+        ...
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The reported parameters, in order: () for a scalar, and (intervals,) for a path."""
+        ...
+
+    def prior_texts(self, digits: int = 17) -> dict[str, str]: ...
+    def describe(self) -> list[str]: ...
+    def to_dict(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -53,3 +78,22 @@ class Draws:
         """A parameter's draws with the chains joined."""
         values = self.parameters[name]
         return values.reshape(-1, *values.shape[2:])
+
+
+def flat_names(shapes: dict[str, tuple[int, ...]]) -> list[str]:
+    """A name for each scalar. A path's intervals are numbered from 1."""
+    return [
+        f"{name}[interval {k + 1}]" if shape else name
+        for name, shape in shapes.items()
+        for k in range(shape[0] if shape else 1)
+    ]
+
+
+def unflatten(values: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    """Cut the last axis of `values` into the named parameters. What is left over is dropped."""
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
+    parts = np.split(values, ends, axis=-1)
+    return {
+        name: part.reshape(*values.shape[:-1], *shape)
+        for (name, shape), part in zip(shapes.items(), parts, strict=False)
+    }

@@ -1,0 +1,41 @@
+"""Time to a converged posterior on the leukaemia data: python -m benchmarks.leukemia"""
+
+import argparse
+import time
+
+import jaxsurv as js
+from benchmarks import problems
+from benchmarks.harness import Row, fit_row, in_fresh_process, publish
+
+
+def engine(**options: int) -> Row:
+    problem = problems.leukemia()
+    start = time.perf_counter()
+    fit = js.Model(**problem).fit(progress=False, **options)
+    return fit_row(fit, time.perf_counter() - start)
+
+
+def nuts(cap: float) -> Row:
+    from benchmarks import numpyro_baseline
+
+    return numpyro_baseline.run(problems.leukemia(), exact=True, cap=cap)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3, help="how many runs of the engine")
+    parser.add_argument("--cap", type=float, default=120, help="seconds for each slow sampler; 0 skips them")
+    parser.add_argument("--many", type=int, default=0, help="chains for a run of throughput; on a GPU, 1024")
+    options = parser.parse_args()
+    rows = {
+        f"jaxsurv, seed {seed}": in_fresh_process(engine, seed=seed) for seed in range(1, options.seeds + 1)
+    }
+    if options.many:
+        rows["jaxsurv, many chains"] = in_fresh_process(engine, seed=1, chains=options.many, draws=200)
+    if options.cap:
+        rows["NumPyro NUTS"] = in_fresh_process(nuts, timeout=options.cap + 5, cap=options.cap)
+    publish("leukemia", rows)
+
+
+if __name__ == "__main__":
+    main()

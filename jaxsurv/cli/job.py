@@ -1,0 +1,99 @@
+"""One fit from the command line: from a config to a folder of results."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jaxsurv as js
+from jaxsurv.files import write_table
+from jaxsurv.progress import INTERRUPTED
+from jaxsurv.spec.config import FitConfig, read_toml
+
+FAILED, BAD_INPUT, UNCONVERGED = 1, 2, 3
+FIT_FILE, SUMMARY_FILE, CHECKPOINT_FOLDER = "fit.nc", "summary.csv", "checkpoint"
+
+
+def read_config(source: Path, options: dict[str, Any], tables: dict[str, dict[str, Any]]) -> FitConfig:
+    """`source` is a config or a table. `options` and the entries of `tables` override a config's."""
+    if source.suffix.lower() == ".toml":
+        values = FitConfig.check(read_toml(source) | options, f"{source}: ").model_dump(exclude_unset=True)
+        for table, key in ((values, "data"), (values.get("fit", {}), "checkpoint")):
+            if table.get(key):
+                table[key] = source.parent / table[key].expanduser()
+    elif "formula" in options:
+        values = options | {"data": source}
+    else:
+        raise js.InputError(f"{source} is not a .toml config, so --formula is needed.")
+    return FitConfig.check(values | {name: values.get(name, {}) | table for name, table in tables.items()})
+
+
+def data_of(config: FitConfig) -> object:
+    return config.data or js.datasets.load(str(config.dataset))
+
+
+def build_model(config: FitConfig, data: object) -> js.Model:
+    return js.Model(config.formula, data, **config.model_options)
+
+
+def check_folder(out: Path, data: Path | None = None) -> None:
+    """Fail before the fit, not after it."""
+    if data and data.resolve() == (out / SUMMARY_FILE).resolve():
+        raise js.InputError(f"The results would overwrite the data, {data}. Choose another --out.")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise js.InputError(f"Cannot write to the folder {out}: {error.strerror}.") from None
+
+
+def run_fit(model: js.Model, config: FitConfig, out: Path, progress: bool) -> js.Fit:
+    checkpoint = config.fit.checkpoint or out / CHECKPOINT_FOLDER
+    return model.fit(**config.fit.model_dump() | {"checkpoint": checkpoint}, progress=progress)
+
+
+def write_results(fit: js.Fit, out: Path) -> None:
+    fit.save(out / FIT_FILE)
+    write_table(fit.summary().assign(converged=fit.converged).reset_index(), out / SUMMARY_FILE)
+    if INTERRUPTED not in fit.sampling.problems:
+        with suppress(OSError):  # only our own files go, and the folder only if that empties it
+            for name in ("state.npz", "start.npz"):
+                (out / CHECKPOINT_FOLDER / name).unlink(missing_ok=True)
+            (out / CHECKPOINT_FOLDER).rmdir()
+
+
+def configure_jax() -> None:
+    """Settings that only the owner of the process may choose. JAX reads them when it is first imported."""
+    from platformdirs import user_cache_path
+
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    cache = user_cache_path("jaxsurv")
+    with suppress(OSError):
+        cache.mkdir(0o700, parents=True, exist_ok=True)
+        cache.chmod(0o700)  # whoever can write there can run code as this user
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def join_hosts(cluster: str) -> bool:
+    """Join the other processes of one fit. Returns whether this is the one that writes the results."""
+    import jax
+
+    if cluster == "auto":
+        try:
+            jax.distributed.initialize()
+        except ValueError:
+            raise js.InputError(
+                "--distributed auto found no SLURM or Open MPI job. Give HOST:PORT,PROCESSES,INDEX instead."
+            ) from None
+    else:
+        address, *numbers = cluster.split(",")
+        if len(numbers) != 2 or not all(map(str.isdecimal, numbers)) or int(numbers[1]) >= int(numbers[0]):
+            raise js.InputError(
+                f"--distributed takes auto, or HOST:PORT,PROCESSES,INDEX from 0, not {cluster!r}."
+            )
+        jax.distributed.initialize(
+            address, int(numbers[0]), int(numbers[1]), coordinator_bind_address=address
+        )
+    return jax.process_index() == 0
