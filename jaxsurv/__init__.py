@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 from jaxsurv import datasets
+from jaxsurv.api.beta_process import BetaProcessModel, partial_likelihood
 from jaxsurv.api.dynamic import Model
 from jaxsurv.api.loading import load
 from jaxsurv.dynamic.simulation import Simulation, simulate
@@ -10,4 +11,15 @@ from jaxsurv.errors import ConvergenceWarning, InputError
 from jaxsurv.results.fit import Fit
 
 __version__ = version("jaxsurv")
-__all__ = ["ConvergenceWarning", "Fit", "InputError", "Model", "Simulation", "datasets", "load", "simulate"]
+__all__ = [
+    "BetaProcessModel",
+    "ConvergenceWarning",
+    "Fit",
+    "InputError",
+    "Model",
+    "Simulation",
+    "datasets",
+    "load",
+    "partial_likelihood",
+    "simulate",
+]

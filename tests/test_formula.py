@@ -108,7 +108,7 @@ def test_refused_terms(right, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Surv(a, b, d) ~ x", "`Surv(start, stop, status)` is not supported"),
+        ("Surv(a, b, c, d) ~ x", "`)`"),
         ("Interval(a, b) ~ x", "`Interval(left, right)` is not supported"),
         ("Surv(t, d = 2) ~ x", "Compare with `==`"),
         ("Surv(t) ~ x", "Surv(time, status)"),

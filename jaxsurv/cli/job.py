@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxsurv as js
+from jaxsurv.api.base import BaseModel
 from jaxsurv.files import write_table
 from jaxsurv.progress import INTERRUPTED
 from jaxsurv.spec.config import FitConfig, read_toml
@@ -33,8 +34,9 @@ def data_of(config: FitConfig) -> object:
     return config.data or js.datasets.load(str(config.dataset))
 
 
-def build_model(config: FitConfig, data: object) -> js.Model:
-    return js.Model(config.formula, data, **config.model_options)
+def build_model(config: FitConfig, data: object) -> BaseModel:
+    family = js.BetaProcessModel if config.model == "beta_process" else js.Model
+    return family(config.formula, data, **config.model_options)
 
 
 def check_folder(out: Path, data: Path | None = None) -> None:
@@ -48,7 +50,7 @@ def check_folder(out: Path, data: Path | None = None) -> None:
         raise js.InputError(f"Cannot write to the folder {out}: {error.strerror}.") from None
 
 
-def run_fit(model: js.Model, config: FitConfig, out: Path, progress: bool) -> js.Fit:
+def run_fit(model: BaseModel, config: FitConfig, out: Path, progress: bool) -> js.Fit:
     checkpoint = config.fit.checkpoint or out / CHECKPOINT_FOLDER
     return model.fit(**config.fit.model_dump() | {"checkpoint": checkpoint}, progress=progress)
 

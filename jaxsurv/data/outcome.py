@@ -13,19 +13,37 @@ from jaxsurv.spec.expression import Call, Column, Expression, compared_texts, us
 from jaxsurv.spec.terms import RightCensored
 
 
-def read_outcome(outcome: RightCensored, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Float64 times and boolean events. An event at time 0 gets half the smallest positive time."""
-    name, values = outcome.time.text, evaluate(outcome.time, table)
-    if values.dtype == bool:
-        raise InputError(f"The time `{name}` is true or false. The order is `Surv(time, status)`.")
-    time = np.array(values, np.float64)
-    table.refuse(time < 0, f"The time `{name}` is negative", "Correct or remove them.")
+def read_outcome(outcome: RightCensored, table: Table) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+    """Float64 starts and times, and boolean events. An event at time 0 gets half the smallest positive time."""
+    form = "`Surv(start, stop, status)`" if outcome.start else "`Surv(time, status)`"
+    name, time = outcome.time.text, _read_times(outcome.time, table, form)
     if not time.any():
         raise InputError(f"The time `{name}` is 0 in every row. Give each subject's follow-up time.")
     event = _read_events(outcome.status, table)
+    start, smallest = None, time.min(where=time > 0, initial=np.inf)
+    if outcome.start:
+        start, entry = _read_times(outcome.start, table, form), outcome.start.text
+        table.refuse(
+            time < start, f"The stop `{name}` is before the start `{entry}`", f"The order is {form}."
+        )
+        table.refuse(
+            event & (time == start) & (start > 0),
+            f"An event has no time at risk: `{entry}` equals `{name}`",
+            "Make the start earlier, or remove them.",
+        )
+        smallest = start.min(where=start > 0, initial=smallest)
     # With no exposure, the posterior of that subject's frailty would be improper.
-    time[event & (time == 0)] = time.min(where=time > 0, initial=np.inf) / 2
-    return time, event
+    time[event & (time == 0)] = smallest / 2
+    return start, time, event
+
+
+def _read_times(expression: Expression, table: Table, form: str) -> np.ndarray:
+    values = evaluate(expression, table)
+    if values.dtype == bool:
+        raise InputError(f"The time `{expression.text}` is true or false. The order is {form}.")
+    times = np.array(values, np.float64)
+    table.refuse(times < 0, f"The time `{expression.text}` is negative", "Correct or remove them.")
+    return times
 
 
 def _read_events(status: Expression, table: Table) -> np.ndarray:

@@ -27,9 +27,10 @@ class Study:
     x: np.ndarray  # (n, p) float64, uncentred
     coordinates: np.ndarray | None  # (n, d) float64
     dropped: int  # rows left out for missing values
+    start: np.ndarray | None = None  # (n,) float64 entry times, for `Surv(start, stop, status)`
 
     def __post_init__(self) -> None:
-        for array in (self.time, self.event, self.x, self.coordinates):
+        for array in (self.time, self.event, self.x, self.coordinates, self.start):
             if array is not None:
                 array.setflags(write=False)
 
@@ -41,8 +42,17 @@ def read_study(
     missing: str = "error",
     encoding: str | None = None,
     design: Design | None = None,
+    delayed_entry: bool = False,
 ) -> Study:
-    """Read and check a frame or file. A given `design` is used in place of one learnt from the data."""
+    """Read and check a frame or file. A given `design` is used in place of one learnt from the data.
+
+    `delayed_entry` says that the model can use `Surv(start, stop, status)`.
+    """
+    if formula.outcome.start and not delayed_entry:
+        raise InputError(
+            "`Surv(start, stop, status)` is not supported by this model. Its outcome is `Surv(time, status)`; "
+            "the beta-process model takes delayed entry."
+        )
     if missing not in _MISSING_OPTIONS:
         hint = nearest(str(missing), _MISSING_OPTIONS)
         raise InputError(f'`missing` must be "error" or "drop", not {missing!r}.{hint}')
@@ -53,7 +63,7 @@ def read_study(
         missing == "drop", 'Fill them in, or pass `missing="drop"` to leave those rows out.'
     )
     _refuse_too_few_rows(table, source)
-    time, event = read_outcome(formula.outcome, table)
+    start, time, event = read_outcome(formula.outcome, table)
     design = design or Design.learn(formula, table)
     x = design.encode(table)
     check_rank(x, design.names)
@@ -61,7 +71,7 @@ def read_study(
     frame, dropped = table.frame.reset_index(drop=True), len(source) - len(table)
     for name in frame.select_dtypes("category") if dropped else ():
         frame[name] = frame[name].cat.remove_unused_categories()
-    return Study(frame, design, time, event, x, coordinates, dropped)
+    return Study(frame, design, time, event, x, coordinates, dropped, start)
 
 
 def _refuse_totals_row(table: Table) -> None:

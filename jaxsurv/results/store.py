@@ -49,13 +49,14 @@ def to_datatree(definition: Described, draws: Draws, verdict: str) -> "xr.DataTr
         "end": ("interval", cuts[1:]),
     }
     study = definition.study
+    observed = {"time": study.time, "event": study.event, "start": study.start}
     groups = {
         "/": xr.Dataset(attrs=status | {"inference_library": "jaxsurv"}),
         "posterior": xr.Dataset(posterior, both | intervals, status),
         "sample_stats": xr.Dataset(
             {name: (("chain", "draw"), a) for name, a in draws.statistics.items()}, both
         ),
-        "observed_data": xr.Dataset({"time": ("subject", study.time), "event": ("subject", study.event)}),
+        "observed_data": xr.Dataset({name: ("subject", a) for name, a in observed.items() if a is not None}),
     }
     for name, group in _variable_names(list(draws.latents)).items():
         latent = draws.latents[name]

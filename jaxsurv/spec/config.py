@@ -4,12 +4,16 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, StrictBool, model_validator
 
-from jaxsurv.errors import InputError
+from jaxsurv.errors import InputError, check_choice
 from jaxsurv.spec.options import Checked, FitOptions, Real, Whole
 
 _LARGEST_CONFIG = 1 << 20  # bytes
+_OWN_OPTIONS = {
+    "dynamic": ("intervals", "clock", "evolution"),
+    "beta_process": ("link", "kappa", "concentration", "prior_hazard", "centre", "intercept"),
+}
 
 
 def _flatten(table: Any) -> Any:
@@ -27,8 +31,16 @@ class FitConfig(Checked):
     formula: str
     data: Path | None = None
     dataset: str | None = None
+    model: str = "dynamic"
     intervals: Whole | list[Real] = 20
     clock: str = "events"
+    evolution: str = "independent"
+    link: str = "logistic"
+    kappa: Real | None = None
+    concentration: Real | str = 1.0
+    prior_hazard: Real | str | dict[str, list[Real]] | None = None
+    centre: StrictBool | dict[str, Real] = True
+    intercept: StrictBool = False
     missing: str = "error"
     encoding: str | None = None
     priors: Annotated[dict[str, str], BeforeValidator(_flatten)] = {}
@@ -40,9 +52,21 @@ class FitConfig(Checked):
             raise ValueError("Give either `data`, the path of a table, or `dataset`, an example's name.")
         return self
 
+    @model_validator(mode="after")
+    def _one_family(self) -> Self:
+        check_choice("model", self.model, tuple(_OWN_OPTIONS))
+        for family, options in _OWN_OPTIONS.items():
+            for option in self.model_fields_set.intersection(options) if family != self.model else ():
+                raise ValueError(
+                    f'`{option}` is an option of `model = "{family}"`, and the model is "{self.model}". '
+                    "Remove it, or change `model`."
+                )
+        return self
+
     @property
     def model_options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"formula", "data", "dataset", "fit"})
+        """The model's keyword arguments that were set."""
+        return self.model_dump(exclude={"formula", "data", "dataset", "fit", "model"}, exclude_unset=True)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -63,15 +63,15 @@ class _FormulaParser(ExpressionParser):
             raise InputError("`Interval(left, right)` is not supported. The outcome is `Surv(time, status)`.")
         self.expect("Surv", _EXAMPLE)
         self.expect("(", _EXAMPLE)
-        time = self.expression()
+        first = self.expression()
         self.expect(",", _EXAMPLE)
-        status = self.expression()
-        if self.token.text == ",":
-            raise InputError(
-                "`Surv(start, stop, status)` is not supported. The outcome is `Surv(time, status)`."
-            )
+        second = self.expression()
+        if self.accept(","):
+            outcome = RightCensored(second, self.expression(), start=first)
+        else:
+            outcome = RightCensored(first, second)
         self.expect(")")
-        return RightCensored(time, status)
+        return outcome
 
     def _sum(self) -> Effects:
         effects: Effects = {}

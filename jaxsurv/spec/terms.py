@@ -10,14 +10,15 @@ from jaxsurv.spec.kernels import Kernel
 
 @dataclass(frozen=True)
 class RightCensored:
-    """`Surv(time, status)`."""
+    """`Surv(time, status)`, or `Surv(start, time, status)`."""
 
     time: Expression
     status: Expression
+    start: Expression | None = None
 
     @property
     def uses(self) -> list[tuple[str, Role]]:
-        return [*uses(self.time), *uses(self.status, "code")]
+        return [*(uses(self.start) if self.start else ()), *uses(self.time), *uses(self.status, "code")]
 
 
 @dataclass(frozen=True)

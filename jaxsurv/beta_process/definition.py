@@ -1,0 +1,158 @@
+"""A beta-process model and its data, checked and complete, before anything is compiled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from jaxsurv.beta_process.covariates import INTERCEPT, Covariates, read_proportional
+from jaxsurv.beta_process.links import LINKS
+from jaxsurv.beta_process.priors import KAPPA, Priors, check_jeffreys
+from jaxsurv.beta_process.process import BetaProcess, Concentration, PriorHazard, Stretches
+from jaxsurv.beta_process.timeline import Timeline, exposure
+from jaxsurv.data.grid import make_cuts
+from jaxsurv.data.study import Study
+from jaxsurv.errors import InputError, check_choice
+from jaxsurv.spec.formula import Formula
+
+CUMULATIVE_HAZARD = "cumulative_hazard"
+LARGEST_KAPPA = 10
+_REPORTED_INTERVALS = 10
+
+
+def checked_kappa(kappa: object, alternative: str) -> float:
+    if isinstance(kappa, bool) or not isinstance(kappa, Real) or not 0 <= float(kappa) <= LARGEST_KAPPA:
+        raise InputError(
+            f"`kappa` must be a number from 0 to {LARGEST_KAPPA} or {alternative}, not {kappa!r:.80}."
+        )
+    return float(kappa)
+
+
+@dataclass(frozen=True, eq=False)
+class BetaDefinition:
+    family: ClassVar[str] = "beta_process"
+
+    formula: Formula
+    study: Study
+    link: str
+    kappa: float | None  # where the user has fixed it
+    covariates: Covariates
+    process: BetaProcess
+    priors: Priors
+
+    @classmethod
+    def of(cls, formula: Formula, study: Study, options: Mapping[str, Any]) -> "BetaDefinition":
+        """`options` are `BetaProcessModel`'s."""
+        link, kappa = options["link"], options["kappa"]
+        check_choice("link", link, LINKS)
+        if kappa is not None and link != "kappa":
+            raise InputError(f'`kappa` belongs to `link="kappa"`, and the link is "{link}".')
+        kappa = None if kappa is None else checked_kappa(kappa, "left out, to be learnt")
+        covariates = Covariates.of(study, options["centre"], options["intercept"])
+        free_kappa, names = link == "kappa" and kappa is None, study.design.names
+        for name, used in {KAPPA: free_kappa, INTERCEPT: covariates.intercept}.items():
+            if used and not names:
+                raise InputError(f"With no covariates there is no relative risk, so no `{name}` to learn.")
+            if used and name in names:
+                raise InputError(f"`{name}` is a parameter of this model. Rename the column.")
+        if covariates.intercept and link == "exp":
+            raise InputError('With `link="exp"` an intercept only rescales the baseline. Leave it out.')
+        priors = Priors.read(options["priors"], covariates, free_kappa)
+        if priors.jeffreys:
+            check_jeffreys(link, covariates, covariates.centred(study.x[study.event]))
+        hazard = options["prior_hazard"]
+        if hazard is None:  # the crude rate, for a subject at the centre, whose logistic risk is 1/2
+            hazard = (2 if names and link == "logistic" else 1) * study.event.sum() / exposure(study).sum()
+        process = BetaProcess(Concentration.read(options["concentration"]), PriorHazard.read(hazard))
+        with np.errstate(over="ignore"):
+            if not 0 < (total := process.hazard(study.time.max())) < 1e6:
+                raise InputError(
+                    f"`prior_hazard` gives a cumulative hazard of {total:.3g} at the last time. "
+                    "Check that it is in the data's time unit."
+                )
+        return cls(formula, study, link, kappa, covariates, process, priors)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the data, as JSON. Every default is spelt out, so that no later one can change it."""
+        return {
+            "formula": self.formula.text,
+            "design": self.study.design.to_dict(),
+            "dropped": self.study.dropped,
+            "link": self.link,
+            "kappa": self.kappa,
+            "concentration": self.process.concentration.text(),
+            "prior_hazard": self.process.hazard.to_json(),
+            "centre": dict(zip(self.study.design.names, self.covariates.centre.tolist(), strict=True)),
+            "intercept": self.covariates.intercept,
+            "priors": self.prior_texts(),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], frame: pd.DataFrame) -> "BetaDefinition":
+        formula, study = read_proportional(saved["formula"], frame, saved["design"])
+        return cls.of(formula, replace(study, dropped=saved["dropped"]), saved)
+
+    @property
+    def conjugate(self) -> bool:
+        return not self.covariates.names
+
+    @property
+    def thinning(self) -> bool:
+        return self.link == "logistic" and not self.conjugate
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline.of(self.study, self.process.concentration.knots)
+
+    @cached_property
+    def stretches(self) -> Stretches:
+        return self.process.stretches(self.timeline.cuts)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        """The centred columns, in the timeline's order."""
+        return self.covariates.centred(self.study.x[self.timeline.source])
+
+    @cached_property
+    def cuts(self) -> np.ndarray:
+        return make_cuts(self.study.time, self.study.event, _REPORTED_INTERVALS if self.conjugate else 1)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """kappa if it is learnt, then the coefficients. With neither, A at the end of each interval."""
+        if self.conjugate:
+            return {CUMULATIVE_HAZARD: (len(self.cuts) - 1,)}
+        return dict.fromkeys([*[KAPPA] * bool(self.priors.kappa), *self.covariates.names], ())
+
+    @property
+    def fixed_kappa(self) -> float | None:
+        """The power model's kappa unless it is learnt; None in the thinning model."""
+        return None if self.thinning else self.kappa or 0.0
+
+    def split(self, points: np.ndarray) -> tuple[Any, np.ndarray]:
+        """kappa, as `Risks.of` takes it, and the coefficients, from parameters along the last axis."""
+        return (points[..., 0], points[..., 1:]) if self.priors.kappa else (self.fixed_kappa, points)
+
+    def prior_texts(self, digits: int = 17) -> dict[str, str]:
+        return self.priors.texts(digits)
+
+    def describe(self) -> list[str]:
+        study, hazard = self.study, self.process.hazard.to_json(4)
+        counts = f"{len(study.time):,} rows, {study.event.sum():,} events, {exposure(study).sum():,.6g} time at risk"
+        lines = [
+            self.formula.text,
+            counts + f"; {study.dropped:,} dropped for missing values" * bool(study.dropped),
+            f"Beta process with concentration {self.process.concentration.text(4)} and prior hazard "
+            + (hazard if isinstance(hazard, str) else "from a table"),
+        ]
+        if self.conjugate:
+            return [
+                *lines,
+                f"Conjugate posterior, reported at {', '.join(f'{cut:.4g}' for cut in self.cuts[1:])}",
+            ]
+        link = self.link if self.kappa is None else f"kappa = {self.kappa:g}"
+        return [*lines, f"The {link} link, in the {'thinning' if self.thinning else 'power'} model"]
