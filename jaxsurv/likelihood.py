@@ -18,8 +18,9 @@ _TINY = 1e-30
 class Effects(NamedTuple):
     """Everything that the likelihood depends on."""
 
-    baseline: Array  # (interval,): the log of each whole interval's cumulative baseline hazard
-    varying: Array  # (column, interval)
+    paths: (
+        Array  # (column, interval); the first is the log of each whole interval's cumulative baseline hazard
+    )
     constant: Array  # (column,)
     random: tuple[Array, ...]  # each random term's values
     leftovers: tuple[Array, ...]  # the mean variance that each term's values omit
@@ -39,6 +40,27 @@ def log_likelihood(
     return event * at_exit - jnp.sum(exposure * jnp.exp(jnp.where(exposure > 0, log_hazard, 0)), axis=1)
 
 
+def _at_risk(exit: Array, intervals: int) -> Array:
+    return jnp.clip(exit - jnp.arange(intervals, dtype=exit.dtype)[:, None], 0, 1)
+
+
+def _interval_hazards(paths: Array, x: Array, exit: Array) -> Array:
+    """(interval, row): the cumulative hazard within each interval."""
+    return _at_risk(exit, paths.shape[1]) * jnp.exp(paths.T @ x)
+
+
+@jax.custom_vjp
+def _hazard_sum(paths: Array, x: Array, exit: Array) -> Array:
+    return _interval_hazards(paths, x, exit).sum(0)
+
+
+# Scaling x by the cotangent, and not the far larger table of hazards, saves a pass over that table.
+_hazard_sum.defvjp(
+    lambda paths, x, exit: ((hazards := _interval_hazards(paths, x, exit)).sum(0), (hazards, x)),
+    lambda saved, cotangent: ((saved[0] @ (saved[1] * cotangent).T).T, None, None),
+)
+
+
 class Link(eqx.Module):
     """A random term's share of the rows' log hazards. The rows of one tile draw on the same few values."""
 
@@ -47,7 +69,7 @@ class Link(eqx.Module):
     leftover: Any  # (row,), or None
 
     def __call__(self, values: Array) -> Array:
-        near = values.at[self.index].get(mode="promise_in_bounds")
+        near = values.at[self.index].get(mode="promise_in_bounds", wrap_negative_indices=False)
         if self.weight.shape[-1] == 1:
             return reduce(jnp.add, (near[:, k] * self.weight[:, k, 0] for k in range(near.shape[1])))
         return jnp.einsum("tk,tkr->tr", near, self.weight).ravel()
@@ -62,26 +84,19 @@ class Rows(Blocks):
     exit: Any  # (row,): the number of whole intervals survived, plus the fraction of the next
     events: Any  # (row,)
     weight: Any  # (row,): how many subjects the row stands for; 0 for padding
-    varying: Any  # (column, row)
+    varying: Any  # (column, row), the first column being ones
     constant: Any  # (column, row)
     links: tuple[Link, ...]
     reach: tuple[int, ...] = eqx.field(static=True)
 
-    def interval_hazards(self, effects: Effects, rows: slice, reach: int) -> Array:
-        """(interval, row): the cumulative hazard within each interval, before the row's constant factor."""
-        at_risk = jnp.clip(self.exit[rows] - jnp.arange(reach, dtype=self.exit.dtype)[:, None], 0, 1)
-        log_rate = effects.baseline[:reach, None] + effects.varying[:, :reach].T @ self.varying[:, rows]
-        return at_risk * jnp.exp(log_rate)
-
-    def groups(self) -> list[tuple[slice, int]]:
-        size = len(self.exit) // len(self.reach)
-        return [(slice(g * size, (g + 1) * size), reach) for g, reach in enumerate(self.reach)]
-
     def hazard_sum(self, effects: Effects) -> Array:
-        if not len(self.varying):
-            whole = jnp.arange(len(effects.baseline), dtype=self.exit.dtype)
-            return jnp.exp(effects.baseline) @ jnp.clip(self.exit - whole[:, None], 0, 1)
-        return jnp.concatenate([self.interval_hazards(effects, *group).sum(0) for group in self.groups()])
+        """Each row's cumulative hazard, before the factor that `shift` gives."""
+        if len(self.varying) == 1:
+            return jnp.exp(effects.paths[0]) @ _at_risk(self.exit, effects.paths.shape[1])
+        groups = zip(
+            self.reach, *(jnp.split(a, len(self.reach), -1) for a in (self.varying, self.exit)), strict=True
+        )
+        return jnp.concatenate([_hazard_sum(effects.paths[:, :reach], x, exit) for reach, x, exit in groups])
 
     def shift(self, effects: Effects) -> Array:
         """The part of each row's log hazard that is the same at all times."""
@@ -126,7 +141,7 @@ def row_curvature(effects: Effects, blocks: Rows) -> RowCurvature:
     """The first two derivatives of `total_log_likelihood`, in closed form."""
 
     def of_block(block: Rows) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        hazards = block.interval_hazards(effects, slice(None), len(effects.baseline))
+        hazards = _interval_hazards(effects.paths, block.varying, block.exit)
         total = hazards.sum(0) + _TINY
         log_hazard = jnp.log(total) + block.shift(effects)
         if (variances := block.variances(effects)) is None:
@@ -137,7 +152,7 @@ def row_curvature(effects: Effects, blocks: Rows) -> RowCurvature:
             # A Gaussian average obeys the heat equation, which gives the second derivative for free.
             information = jnp.clip((block.events - expected) ** 2 - 2 * integral.d_variance, 0, expected)
         expected, information = block.weight * expected, block.weight * information
-        share, x = hazards / total, jnp.concatenate([jnp.ones_like(total)[None], block.varying])
+        share, x = hazards / total, block.varying
         diagonal = (x**2 * expected) @ share.T
         coupling = jax.lax.map(lambda weight: (share * weight) @ share.T, x**2 * (expected - information))
         paths = diagonal[:, :, None] * jnp.eye(len(share), dtype=x.dtype) - coupling

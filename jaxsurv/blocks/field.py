@@ -1,7 +1,7 @@
 """The spatial frailty W ~ N(0, sigma_W^2 Omega(phi))."""
 
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,8 +13,9 @@ from numpy.polynomial.chebyshev import chebvander
 
 from jaxsurv.blocks.centring import bounded_sd, partially_centre
 from jaxsurv.blocks.random import Curvature
-from jaxsurv.numerics.polynomials import chebyshev_basis, chebyshev_fit, chebyshev_nodes
-from jaxsurv.numerics.range_table import JITTER, Span
+from jaxsurv.numerics.polynomials import chebyshev_basis
+from jaxsurv.numerics.range_table import JITTER, RangeTable
+from jaxsurv.numerics.span import Span, chebyshev_fit, chebyshev_nodes
 from jaxsurv.spec.kernels import Kernel
 
 
@@ -25,38 +26,28 @@ def field_log_density(field: Array, variance: Array, decay: Array, distance: Arr
     return jnp.asarray(multivariate_normal.logpdf(field, jnp.zeros_like(field), variance * correlation))
 
 
-class Root(Protocol):
-    """A root of the correlation matrix, as a Chebyshev series in the log range."""
-
-    def apply(self, basis: Array, u: Array) -> Array: ...
-    def forward(self, basis: np.ndarray, u: np.ndarray) -> np.ndarray: ...
-    def backward(self, basis: np.ndarray, field: np.ndarray) -> np.ndarray: ...
-
-
 class Field(eqx.Module):
     """W = sigma_W root(range) u, with u partially centred at every range."""
 
-    root: Root
+    root: RangeTable
     span: Any  # the log ranges that the series cover
     log_information: Any  # (order, coordinate)
     pull: Any  # (order, coordinate)
-    log_leftover: Any  # (order,): the mean share of the variance that the values leave out
 
     @classmethod
     def adapted(
         cls,
-        root: Root,
+        root: RangeTable,
         span: Span,
         information: np.ndarray,
-        leftover: np.ndarray,
         sd: float,
         curvature: Curvature,
         dtype: Any,
     ) -> "Field":
-        """Centre on W's conditional mean. `information` and `leftover` hold a row for each node."""
+        """Centre on W's conditional mean. `information` holds a row for each node."""
         stiffness = 1 + sd**2 * information
         pull = _conditional_mean(root, stiffness, sd, curvature) * stiffness
-        at_nodes = np.log(information + 1e-9), pull, np.log(leftover + 1e-12)
+        at_nodes = np.log(information + 1e-9), pull
         series = [chebyshev_fit(values).astype(dtype) for values in at_nodes]
         return cls(root, np.array([span.low, span.high]), *series)
 
@@ -64,16 +55,16 @@ class Field(eqx.Module):
     def size(self) -> int:
         return self.pull.shape[1]
 
-    def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array, Array]:
+    def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array]:
         dtype = self.pull.dtype
         sd = bounded_sd(log_hypers[0]).astype(dtype)
         basis = chebyshev_basis(Span(*self.span).place_of(log_hypers[1]), len(self.pull)).astype(dtype)
         information = jnp.exp(basis @ self.log_information)
         u, log_density = partially_centre(standard.astype(dtype), sd, information, basis @ self.pull)
-        return self.root.apply(basis, sd * u), log_density, sd**2 * jnp.exp(basis @ self.log_leftover)
+        return self.root.apply(basis, sd * u), log_density
 
 
-def _conditional_mean(root: Root, stiffness: np.ndarray, sd: float, curvature: Curvature) -> np.ndarray:
+def _conditional_mean(root: RangeTable, stiffness: np.ndarray, sd: float, curvature: Curvature) -> np.ndarray:
     """E(u) / sd at every node at once, by conjugate gradients with `stiffness` as the preconditioner."""
     nodes = len(stiffness)
     basis = chebvander(chebyshev_nodes(nodes), nodes - 1)

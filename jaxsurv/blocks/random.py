@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxsurv.numerics.vecchia import sparse_rows
+
 
 @dataclass(frozen=True)
 class Curvature:
@@ -38,7 +40,10 @@ class Latent(Protocol):
     def size(self) -> int: ...
 
     def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array, Array]:
-        """The term's values, the log-density of `standard`, and the mean variance that the values omit."""
+        """The term's values, the log-density of `standard`, and the mean variance that the values omit.
+
+        The first of `log_hypers` is the log of the term's sd.
+        """
         ...
 
 
@@ -50,12 +55,11 @@ class Projection:
     weight: np.ndarray  # (rows, k)
     units: int
     leftover: np.ndarray | None = None  # (rows,): each row's share of the omitted variance, with mean 1
+    locality: np.ndarray | None = None  # (rows,): sorted by this, neighbouring rows share most of their units
 
     @property
     def matrix(self) -> sparse.csr_array:
-        rows, k = self.index.shape
-        starts = np.arange(0, rows * k + 1, k)
-        return sparse.csr_array((self.weight.ravel(), self.index.ravel(), starts), (rows, self.units))
+        return sparse_rows(self.index, self.weight, self.units)
 
 
 class Term(Protocol):

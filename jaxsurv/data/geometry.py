@@ -33,10 +33,25 @@ class Sites:
         return float(np.linalg.norm(np.ptp(self.coordinates, axis=0)))
 
     @cached_property
-    def spacing(self) -> float:
-        """The median distance from a site to its nearest neighbour."""
+    def _gaps(self) -> np.ndarray:
         from scipy.spatial import KDTree
 
         tree = KDTree(self.coordinates, balanced_tree=False, compact_nodes=False)
-        sample = self.coordinates[:: -(-len(self) // _SPACING_SAMPLE)]
-        return float(np.median(tree.query(sample, 2)[0][:, 1]))
+        return tree.query(self.coordinates[:: -(-len(self) // _SPACING_SAMPLE)], 2)[0][:, 1]
+
+    @property
+    def spacing(self) -> float:
+        """The median distance from a site to its nearest neighbour."""
+        return float(np.median(self._gaps))
+
+    @property
+    def closest(self) -> float:
+        """The shortest such distance, or among very many sites, the shortest of a sample."""
+        return float(self._gaps.min())
+
+
+def along_curve(places: np.ndarray) -> np.ndarray:
+    """Each place's rank in an order that keeps neighbours together: that of the leaves of a k-d tree."""
+    from scipy.spatial import KDTree
+
+    return np.argsort(KDTree(places, leafsize=1).indices).astype(np.int32)

@@ -1,43 +1,100 @@
-"""From a definition to draws."""
+"""From a definition to draws, on the fast engine."""
+
+from dataclasses import replace
+from functools import partial
 
 import jax
+import numpy as np
 
 from jaxsurv.draws import Draws, flat_names
+from jaxsurv.dynamic import ranges
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.resolution import resolve
+from jaxsurv.dynamic.fields import FIELD, SHARED
+from jaxsurv.dynamic.resolution import MOST_WITHOUT_KNOTS, resolve
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.session import Prepared, Session
-from jaxsurv.progress import Stages
+from jaxsurv.numerics.span import Span
+from jaxsurv.progress import INTERRUPTED, Stages
 from jaxsurv.spec.options import FitOptions
 
 
 def needs(definition: Definition) -> Needs:
+    """Sizes in float32 words a row or a place, rounded up from what compiled fits report."""
     rows, columns = definition.study.x.shape
     parameters = len(flat_names(definition.shapes))
+    sites = len(definition.sites) if definition.formula.field else 0
+    places = sites if sites <= MOST_WITHOUT_KNOTS else max(MOST_WITHOUT_KNOTS, min(sites // 30, 300_000))
+    addresses = min(rows - sites, sites) if sites > MOST_WITHOUT_KNOTS else 0
+    coordinates = parameters + places + addresses
+    table = 32 * places**2 if places <= 3000 else 800 * places
     return Needs(
-        rows,
-        4 * (columns + 3),
-        4 * (2 * definition.intervals + 12),
-        1e6,
-        50 * parameters,
-        200 * parameters,
-        8 * parameters,
+        rows=rows,
+        row_data=4 * (columns + 3 + (24 if sites else 0)),
+        row_work=4 * (2 * definition.intervals + 16),
+        shared=2e6 + table + 8 * coordinates * (len(definition.priors.hypers) + columns + 4),
+        chain_state=8 * 8 * coordinates,
+        chain_work=8 * 12 * coordinates + 200 * places,
+        draw=8 * (parameters + 64),
     )
 
 
 def sample(
     definition: Definition, options: FitOptions, stages: Stages, knots: int | None = None
 ) -> tuple[Definition, Draws]:
-    def set_up() -> Prepared:
-        resolved = resolve(definition, plan, stages)
-        terms = resolved.mode.posterior.coordinates.terms
-        watched = [f"{term.name}[{unit}]" for term in terms for unit in term.watched]
-        return Prepared(
-            resolved.mode.posterior, resolved.mode.frame, watched, resolved.places, resolved.methods, {}
-        )
+    """The draws, and the model that they are of: a default prior on the range may have been widened.
 
+    `knots` fixes the field's resolution, for checks of the approximation itself.
+    """
     with jax.enable_x64(True):
         plan = Plan.choose(needs(definition), options.chains, options.draws)
         session = Session(definition, options, plan, stages)
-        return definition, session.run(session.prepare(set_up))
+        prepared = session.prepare(partial(_set_up, definition, {}, plan, stages, knots, None))
+        while True:
+            draws, priors = session.run(prepared), prepared.notes["priors"]
+            fitted = ranges.with_priors(definition, priors)
+            if not definition.formula.field or INTERRUPTED in draws.sampling.problems:
+                return fitted, _with_one_field(draws)
+            found = draws.pooled("gp.range")
+            span = ranges.widened(fitted, Span(*prepared.methods[FIELD]["span"]), found)
+            is_default = not {"gp.range", "gp.decay"} & definition.explicit_priors.keys()
+            if is_default and (shorter := ranges.shorter_prior(fitted, draws.pooled("gp.sd"), found)):
+                stages.note(f"the range piles up at its lower bound, so its prior becomes {shorter.text(3)}")
+                priors, span = {"gp.range": shorter.text()}, None
+            elif span is None:
+                return fitted, _with_one_field(draws)
+            else:
+                stages.note("the range left the span of the field's table, which is being widened")
+            again = partial(_set_up, definition, priors, plan, stages, knots, span)
+            prepared = session.prepare(again, resume=False)
+
+
+def _set_up(
+    definition: Definition,
+    priors: dict[str, str],
+    plan: Plan,
+    stages: Stages,
+    knots: int | None,
+    span: Span | None,
+) -> Prepared:
+    resolved = resolve(ranges.with_priors(definition, priors), plan, stages, knots=knots, span=span)
+    mode, field = resolved.mode, resolved.field
+    watched = [f"{term.name}[{unit}]" for term in mode.posterior.coordinates.terms for unit in term.watched]
+    places = dict(zip((FIELD, SHARED), field.places, strict=False)) if field else {}
+    methods = (
+        dict.fromkeys(places, field.method | {"moves": list(map(list, resolved.moves))}) if field else {}
+    )
+    return Prepared(mode.posterior, mode.frame, watched, places, methods, {"priors": priors})
+
+
+def _with_one_field(draws: Draws) -> Draws:
+    """The leftovers at shared addresses are kept as further units of the field, after its knots."""
+    if SHARED not in draws.latents:
+        return draws
+    latents = dict(draws.latents)
+    parts = latents[FIELD], latents.pop(SHARED)
+    values, places = (
+        np.concatenate([p.values for p in parts], axis=2),
+        np.concatenate([p.places for p in parts]),
+    )
+    return replace(draws, latents=latents | {FIELD: replace(parts[0], values=values, places=places)})

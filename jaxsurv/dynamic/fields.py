@@ -1,56 +1,186 @@
-"""The spatial field as a random term."""
+"""The spatial field as random terms: at the sites or at knots, with a dense or a sparse factor."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebval
 from scipy.spatial.distance import cdist
 
 from jaxsurv.blocks.field import Field
-from jaxsurv.blocks.random import Curvature, Projection
+from jaxsurv.blocks.leftover import Knots, Leftover, SharedLeftovers
+from jaxsurv.blocks.random import Curvature, Latent, Projection, Term
+from jaxsurv.blocks.sparse_field import SparseField
+from jaxsurv.data.geometry import Sites, along_curve
+from jaxsurv.dynamic.projection import Kriging, place_knots
 from jaxsurv.inference.device import Plan
-from jaxsurv.numerics.range_table import Span, TabulatedRoot, tabulate_root
+from jaxsurv.numerics.range_table import TabulatedRoot, tabulate_root
+from jaxsurv.numerics.span import Span
+from jaxsurv.numerics.vecchia import (
+    Regressions,
+    coarse_to_fine,
+    correlation_bias,
+    nearest_earlier,
+    tabulate_regressions,
+)
 from jaxsurv.spec.kernels import Kernel
 
+FIELD, SHARED = "gp", "gp.shared"
+HYPERS = ("gp.sd", "gp.range")
+PARENT_COUNTS = (16, 24, 32, 48)
 _STRONG = 200  # data that outweigh the prior this much repay directions that are fitted to them closely
 
 
-class DenseField:
-    """The field at `places`, through a dense table of roots."""
+def most_dense(plan: Plan) -> int:
+    """The most places for which the dense table is the faster."""
+    return 1500 if plan.on_cpu else 3000
 
-    name = "gp"
-    hypers: tuple[str, ...] = ("gp.sd", "gp.range")
 
-    def __init__(
-        self, kernel: Kernel, places: np.ndarray, projection: Projection, span: Span, plan: Plan, dtype: Any
-    ) -> None:
-        self.kernel, self.places, self.projection, self.span = kernel, places, projection, span
-        self.plan, self.dtype = plan, dtype
-        self.root: TabulatedRoot | None = None
-        self._reference = self._rebuilds = 0.0
+class DenseFactor:
+    def __init__(self, kernel: Kernel, places: np.ndarray, span: Span, plan: Plan, dtype: Any) -> None:
+        self.kernel, self.places, self.span, self.plan, self.dtype = kernel, places, span, plan, dtype
+        self.order = np.arange(len(places))
+        self._root: TabulatedRoot | None = None
+        self._references: list[float] = []
+
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Any, np.ndarray]:
+        sd, log_range = np.exp(min(log_hypers[0], 3)), np.clip(log_hypers[1], self.span.low, self.span.high)
+        curvatures = curvature.precision, curvature.explained
+        moved = len(self._references) == 1 and abs(log_range - self._references[0]) > 0.7
+        if self._root is None or (moved and sd**2 * self._root.information(*curvatures).max() > _STRONG):
+            self._references.append(log_range)
+            distance, xp = cdist(self.places, self.places), self.plan.arrays
+            self._root = tabulate_root(
+                self.kernel, distance, self.span, np.exp(log_range), *curvatures, xp, self.dtype
+            )
+        information = self._root.information(*curvatures)
+        field = Field.adapted(self._root.table, self.span, information, sd, curvature, self.dtype)
+        return field, sd**2 * information.mean(0)
+
+    @property
+    def method(self) -> tuple[str, dict[str, Any]]:
+        assert self._root is not None
+        found = {"factor": "dense", "nodes": len(self._root.log_scale), "correlation_error": self._root.error}
+        return "a dense factor", found
+
+
+class SparseFactor:
+    def __init__(self, kernel: Kernel, places: np.ndarray, span: Span, plan: Plan, dtype: Any) -> None:
+        self.order, self.ends = coarse_to_fine(places)
+        self.kernel, self.places, self.span, self.dtype = kernel, places[self.order], span, dtype
+        self._parents = nearest_earlier(self.places, self.ends, PARENT_COUNTS[0])
+        self._table: Regressions | None = None
+        self._bias = np.nan
+
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Any, np.ndarray]:
+        self._table = self._table or tabulate_regressions(self.kernel, self.places, self._parents, self.span)
+        return SparseField.adapted(self._table, self.ends, self.span, log_hypers, curvature, self.dtype)
+
+    def refine(self, at_range: float, tolerance: float) -> bool:
+        """Take more parents if the correlations' bias at `at_range` exceeds `tolerance`. Says if it did."""
+        before = self._parents.shape[1]
+        for count in PARENT_COUNTS[PARENT_COUNTS.index(before) :]:
+            if count > before:
+                self._parents, self._table = nearest_earlier(self.places, self.ends, count), None
+            self._bias = correlation_bias(self.kernel, self.places, self._parents, at_range)
+            if self._bias <= tolerance:
+                break
+        return self._table is None
+
+    @property
+    def method(self) -> tuple[str, dict[str, Any]]:
+        assert self._table is not None
+        nodes, _, parents = self._table.weights.shape
+        found = {"factor": "vecchia", "nodes": nodes, "parents": parents, "correlation_bias": self._bias}
+        return f"Vecchia's factor on {parents} neighbours", found
+
+
+@dataclass(eq=False)
+class _FieldTerm:
+    name: str
+    projection: Projection
+    omitted: Leftover | None
+    hypers: tuple[str, ...] = HYPERS
 
     def leftover(self, log_hypers: np.ndarray) -> float:
-        return 0.0
+        if self.omitted is None:
+            return 0.0
+        place = np.clip(Span(*self.omitted.span).place_of(log_hypers[1]), -1, 1)
+        return float(np.exp(2 * min(log_hypers[0], 3) + chebval(place, self.omitted.log_share)))
 
-    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Field, np.ndarray]:
-        sd, log_range = (
-            np.exp(log_hypers[0].clip(max=3)),
-            np.clip(log_hypers[1], self.span.low, self.span.high),
+
+@dataclass(eq=False, kw_only=True)
+class KnotTerm(_FieldTerm):
+    factor: DenseFactor | SparseFactor
+
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Latent, np.ndarray]:
+        field, strength = self.factor.adapt(log_hypers, curvature)
+        return Knots(field, self.omitted), strength
+
+
+@dataclass(eq=False, kw_only=True)
+class SharedTerm(_FieldTerm):
+    scale: np.ndarray
+
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Latent, np.ndarray]:
+        assert self.omitted is not None
+        information, pull = (
+            a.astype(self.scale.dtype) for a in (curvature.precision.diagonal(), curvature.linear)
         )
-        information = self.root and self.root.information(curvature.precision, curvature.explained)
-        moved = abs(log_range - self._reference) > 0.7 and not self._rebuilds
-        if self.root is None or information is None or (moved and sd**2 * information.max() > _STRONG):
-            self._reference, self._rebuilds = log_range, self.root is not None
-            self.root = tabulate_root(
-                self.kernel,
-                cdist(self.places, self.places),
-                self.span,
-                np.exp(log_range),
-                curvature.precision,
-                curvature.explained,
-                self.plan.arrays,
-                self.dtype,
+        strength = information * self.scale**2 * self.leftover(log_hypers)
+        return SharedLeftovers(self.omitted, self.scale, information, pull), strength
+
+
+class Representation:
+    """The field of one resolution. With `knots` of None, its values are those at the sites."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        sites: Sites,
+        site_of_row: np.ndarray,
+        knots: int | None,
+        span: Span,
+        at_range: float,
+        plan: Plan,
+        dtype: Any,
+    ) -> None:
+        places = sites.coordinates if knots is None else place_knots(sites, knots)
+        factor = DenseFactor if len(places) <= most_dense(plan) else SparseFactor
+        self.factor = factor(kernel, places, span, plan, dtype)
+        self.span, self.sites, self.places = span, sites, [self.factor.places]
+        self._record: dict[str, Any] = {"span": [span.low, span.high]}
+        if knots is None:
+            unit = np.argsort(self.factor.order)[site_of_row, None]
+            projection = Projection(unit, np.ones(unit.shape, dtype), len(sites))
+            self.terms: list[Term] = [KnotTerm(FIELD, projection, None, factor=self.factor)]
+            return
+        kriging = Kriging.of(kernel, sites, self.factor.places, at_range)
+        omitted = Leftover(
+            np.array([span.low, span.high]), kriging.log_share(kernel, sites, self.factor.places, span)
+        )
+        self._record |= {"knots": knots, "kriged_at": at_range, "log_leftover": omitted.log_share.tolist()}
+        projection = Projection(
+            kriging.index[site_of_row],
+            kriging.weight[site_of_row],
+            knots,
+            kriging.alone[site_of_row],
+            along_curve(self.factor.places)[kriging.index[site_of_row, 0]],
+        )
+        self.terms = [KnotTerm(FIELD, projection, omitted, factor=self.factor)]
+        if len(shared := kriging.shared):
+            unit = np.searchsorted(shared, site_of_row).clip(max=len(shared) - 1)
+            projection = Projection(
+                unit[:, None], (shared[unit] == site_of_row)[:, None].astype(dtype), len(shared)
             )
-            information = self.root.information(curvature.precision, curvature.explained)
-        leftover = np.zeros(len(information))
-        field = Field.adapted(self.root.table, self.span, information, leftover, sd, curvature, self.dtype)
-        return field, sd**2 * information.mean(0)
+            self.terms.append(
+                SharedTerm(SHARED, projection, omitted, scale=np.sqrt(kriging.leftover[shared]).astype(dtype))
+            )
+            self.places.append(sites.coordinates[shared])
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """What was used, for the fit's record."""
+        words, found = self.factor.method
+        where = f"{self._record['knots']:,} knots for" if "knots" in self._record else "all"
+        return {"description": f"{where} {len(self.sites):,} sites, with {words}"} | found | self._record

@@ -1,6 +1,5 @@
 """Deals a cohort's rows into the blocks, groups and tiles that the likelihood works on."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,10 @@ from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.inference.device import Plan
 from jaxsurv.likelihood import TILE, Link, Rows
 
+_GROUPS = 4
+_GROUPED_FROM = 3000  # rows; each group is compiled separately, which only this many repay
+_WIDEST_TILE = 48  # values that a tile may draw on, beyond which a look-up for each row is faster
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -21,45 +24,73 @@ class Layout:
     @classmethod
     def of(cls, cohort: Cohort, varying: int, projections: Sequence[Projection], plan: Plan) -> "Layout":
         count, dtype = len(cohort), cohort.x.dtype
-        # Each group is compiled separately, which only a long sum over intervals repays.
-        groups = int(os.environ.get("G", 1 if not varying or count < 3000 else 4))
+        groups = _GROUPS if varying and count >= _GROUPED_FROM else 1
         blocks = -(-count // (plan.shards * plan.block_rows)) * plan.shards
-        group_rows = -(-count // (blocks * groups * TILE)) * TILE
-        padding = blocks * groups * group_rows - count
+        padding = blocks * groups * TILE * _rounded_up(-(-count // (blocks * groups * TILE))) - count
 
         by_exit = np.argsort(cohort.interval.astype(np.int16), kind="stable")
         order = np.r_[np.full(padding, by_exit[0]), by_exit].reshape(groups, -1)
         real = (np.arange(order.size) >= padding).reshape(groups, -1)
         reach = tuple(int(last) + 1 for last in cohort.interval[order[:, -1]])
+        if projections and projections[0].locality is not None:
+            nearby = np.argsort(projections[0].locality[order], axis=1, kind="stable")
+            order, real = np.take_along_axis(order, nearby, 1), np.take_along_axis(real, nearby, 1)
         order, real = (
             a.reshape(groups, blocks, -1).swapaxes(0, 1).reshape(blocks, -1) for a in (order, real)
         )
 
         slot = np.empty(count, np.int64)
         slot[order[real]] = np.flatnonzero(real)
+        x = np.ones((blocks, 1 + len(cohort.x), order.shape[1]), dtype)
+        for k, column in enumerate(cohort.x):
+            x[:, 1 + k] = column[order]
         rows = Rows(
             exit=(cohort.interval + cohort.fraction).astype(dtype)[order],
             events=cohort.events.astype(dtype)[order],
             weight=cohort.weight.astype(dtype)[order] * real,
-            varying=np.ascontiguousarray(cohort.x[:varying, order].swapaxes(0, 1)),
-            constant=np.ascontiguousarray(cohort.x[varying:, order].swapaxes(0, 1)),
+            varying=x[:, : 1 + varying],
+            constant=x[:, 1 + varying :],
             links=tuple(_link(projection, order, dtype) for projection in projections),
             reach=reach,
         )
-        return cls(
-            jax.tree.map(
-                lambda array: array.reshape(plan.shards, blocks // plan.shards, *array.shape[1:]), rows
-            ),
-            slot,
-        )
+        by_shard = jax.tree.map(lambda a: a.reshape(plan.shards, blocks // plan.shards, *a.shape[1:]), rows)
+        return cls(by_shard, slot)
 
     def by_row(self, values: np.ndarray) -> np.ndarray:
         """Back in the cohort's order."""
         return values.ravel()[self.slot]
 
 
+def _rounded_up(count: int) -> int:
+    """To four binary digits, so that data sets of like size share a compilation."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return -(-count // step) * step
+
+
 def _link(projection: Projection, order: np.ndarray, dtype: np.dtype) -> Link:
     leftover = None if projection.leftover is None else projection.leftover.astype(dtype)[order]
-    return Link(
-        projection.index.astype(np.int32)[order], projection.weight.astype(dtype)[order][..., None], leftover
+    index, weight = (
+        projection.index.astype(np.int32, copy=False)[order],
+        projection.weight.astype(dtype, copy=False)[order],
     )
+    tile = TILE
+    while projection.locality is not None and tile >= 16:
+        tiles = index.reshape(-1, tile * index.shape[-1])
+        by_unit = np.argsort(tiles, axis=1)
+        ordered = np.take_along_axis(tiles, by_unit, 1)
+        rank = np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) > 0, axis=1)
+        if (width := -(-(int(rank.max()) + 1) // 8) * 8) <= _WIDEST_TILE:
+            each = np.arange(len(tiles))[:, None]
+            units, weights = (
+                np.zeros((len(tiles), width), np.int32),
+                np.zeros((len(tiles), width, tile), dtype),
+            )
+            units[each, rank] = ordered
+            weights[each, rank, by_unit // index.shape[-1]] = np.take_along_axis(
+                weight.reshape(tiles.shape), by_unit, 1
+            )
+            return Link(
+                units.reshape(len(order), -1, width), weights.reshape(len(order), -1, width, tile), leftover
+            )
+        tile //= 2
+    return Link(index, weight[..., None], leftover)

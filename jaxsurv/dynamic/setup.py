@@ -13,6 +13,7 @@ from scipy import linalg
 
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Curvature, Term
+from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
@@ -168,7 +169,8 @@ class Setup:
             strengths.append(strength)
             levels = levels + shear @ values
 
-        coordinates = Coordinates(self.scores, levels, level_root, walks, tuple(terms))
+        stretch = Stretch.at(log_hypers, self.likelihood.frailty, information, self.cohort.weight)
+        coordinates = Coordinates(self.scores, levels, level_root, walks, tuple(terms), stretch)
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data
         )

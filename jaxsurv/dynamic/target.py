@@ -11,6 +11,7 @@ from jax import Array
 from jaxsurv.blocks.centring import bounded_sd
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Latent
+from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
 from jaxsurv.likelihood import Effects, Rows, total_log_likelihood
@@ -45,6 +46,7 @@ class Coordinates(eqx.Module):
     level_root: Any
     walks: Walks
     terms: tuple[RandomTerm, ...]
+    stretch: Stretch
 
     @property
     def sizes(self) -> list[int]:
@@ -59,12 +61,14 @@ class Coordinates(eqx.Module):
         """The values, and the log-density of all but the first interval's coefficients."""
         scores, levels, steps, *standards = jnp.split(point, list(accumulate(self.sizes[:-1])))
         log_hypers, log_density = self.scores(scores)
-        levels = self.level_origin + self.level_root @ levels
+        log_stretch = self.stretch(log_hypers)
+        stretch, log_density = jnp.exp(log_stretch), log_density + len(levels) * log_stretch
+        levels = self.level_origin + stretch * self.level_root @ levels
         random, leftovers = [], []
         for term, standard in zip(self.terms, standards, strict=True):
-            values, term_density, leftover = term.latent(
-                jnp.stack([log_hypers[k] for k in term.hypers]), standard
-            )
+            log_sd, *others = (log_hypers[k] for k in term.hypers)
+            values, term_density, leftover = term.latent(jnp.stack([log_sd - log_stretch, *others]), standard)
+            values, leftover = stretch.astype(values.dtype) * values, stretch**2 * leftover
             levels, log_density = levels - term.shear @ values, log_density + term_density
             random.append(values)
             leftovers.append(leftover)
@@ -87,17 +91,15 @@ class Likelihood(eqx.Module):
 
     def effects(self, values: Values) -> Effects:
         variance = None if self.frailty is None else bounded_sd(values.log_hypers[self.frailty]) ** 2
-        baseline = values.paths[0] + self.log_widths
-        effects = Effects(
-            baseline, values.paths[1:], values.constant, values.random, values.leftovers, variance
-        )
+        paths = values.paths.at[0].add(self.log_widths)
+        effects = Effects(paths, values.constant, values.random, values.leftovers, variance)
         return jax.tree.map(lambda array: array.astype(self.rows.exit.dtype), effects)
 
     def __call__(self, values: Values) -> Array:
         # Both terms see the same rounded effects; otherwise the rounding would be multiplied by the events.
         effects = self.effects(values)
-        paths = jnp.concatenate([effects.baseline[None] - self.log_widths, effects.varying])
-        linear = jnp.sum(self.path_events * paths) + self.constant_events @ effects.constant
+        linear = jnp.sum(self.path_events * effects.paths) - self.path_events[0] @ self.log_widths
+        linear += self.constant_events @ effects.constant
         for events, random in zip(self.random_events, effects.random, strict=True):
             linear += events @ random
         return linear + total_log_likelihood(effects, self.rows)

@@ -18,6 +18,7 @@ from jax import Array
 from numpy.polynomial import chebyshev
 
 from jaxsurv.numerics import polynomials
+from jaxsurv.numerics.span import chebyshev_fit, chebyshev_nodes
 
 TERMS = 14
 VARIANCE_TERMS = 32
@@ -70,7 +71,8 @@ def frailty_integral(events: Array, log_hazard: Array, variance: Array, typical:
     residual = events - expected
     return Integral(
         value=0.5 * peak * (events + expected) - expected + 0.5 * jnp.log(shrink) + variance * bump * p,
-        d_log_hazard=shrink * (variance * bend - 0.5 * w * shrink) - expected,
+        # Ending on a division makes XLA store this, where it would repeat the polynomials in every user.
+        d_log_hazard=(variance * bend - 0.5 * w * shrink - expected * (1 + w)) / (1 + w),
         d_variance=0.5 * residual**2
         + shrink * (1 + events * variance) * (bend - 0.5 * expected * shrink)
         + bump * (p + variance * q),
@@ -104,14 +106,14 @@ def _remainder_polynomial(variance: Array) -> Array:
 @cache
 def _remainder_table() -> np.ndarray:
     """(2, TERMS, VARIANCE_TERMS): a Chebyshev series in the variance, and that of its derivative."""
-    t = (1 + polynomials.chebyshev_nodes(64)) / 2
-    share = (1 + polynomials.chebyshev_nodes(VARIANCE_TERMS)) / _STRETCH
+    t = (1 + chebyshev_nodes(64)) / 2
+    share = (1 + chebyshev_nodes(VARIANCE_TERMS)) / _STRETCH
     variances = _PIVOT * share / (1 - share)
     remainder = np.stack([_remainder(t**2 / (1 - t**2), v) for v in variances], axis=1) / share
     basis = chebyshev.chebvander(2 * t - 1, TERMS - 1) * (t * (1 - t))[:, None]
     fitted = np.linalg.lstsq(basis, remainder, rcond=None)[0]
     powers = np.stack([chebyshev.cheb2poly(column) for column in fitted.T])
-    series = polynomials.chebyshev_fit(powers)
+    series = chebyshev_fit(powers)
     return np.stack([series.T, np.pad(chebyshev.chebder(series), ((0, 1), (0, 0))).T])
 
 

@@ -1,19 +1,8 @@
-"""Chebyshev series and interpolation in uniform tables."""
+"""Polynomials in compiled code."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.polynomial import chebyshev
-
-
-def chebyshev_nodes(count: int) -> np.ndarray:
-    return np.cos(np.pi * (np.arange(count) + 0.5) / count)
-
-
-def chebyshev_fit(values: np.ndarray) -> np.ndarray:
-    """The series through `values`, whose first axis runs over `chebyshev_nodes`."""
-    count = len(values)
-    return np.tensordot(np.linalg.inv(chebyshev.chebvander(chebyshev_nodes(count), count - 1)), values, 1)
 
 
 def chebyshev_basis(x: Array, count: int) -> Array:

@@ -16,27 +16,12 @@ from jax import Array
 from numpy.polynomial.chebyshev import chebvander
 from scipy import linalg, sparse
 
-from jaxsurv.numerics.polynomials import chebyshev_fit, chebyshev_nodes
+from jaxsurv.numerics.span import MOST_NODES, Span, chebyshev_fit
 from jaxsurv.spec.kernels import Kernel
 
 JITTER = 1e-6
-MOST_NODES = 128
 _CHECKED_ROWS = 96
 _ATOM_STEP = 128  # sizes are rounded up, so that like problems share a compilation
-
-
-@dataclass(frozen=True)
-class Span:
-    """An interval of log ranges, mapped to [-1, 1]."""
-
-    low: float
-    high: float
-
-    def range_at(self, place: Any) -> Any:
-        return np.exp(self.low + (self.high - self.low) * (place + 1) / 2)
-
-    def place_of(self, log_range: Any) -> Any:
-        return 2 * (log_range - self.low) / (self.high - self.low) - 1
 
 
 @jax.custom_vjp
@@ -120,8 +105,8 @@ def tabulate_root(
     count = _fewest_nodes(kernel, distance, span)
     while True:
         columns, log_scale = [], []
-        for node in chebyshev_nodes(count):
-            factor = xp.linalg.cholesky(inverse.T @ correlation(span.range_at(node)) @ inverse)
+        for at_range in span.nodes(count):
+            factor = xp.linalg.cholesky(inverse.T @ correlation(at_range) @ inverse)
             log_scale.append(np.log(np.asarray(xp.diagonal(factor))))
             columns.append(np.asarray(factor.T.astype(dtype) @ directions.T.astype(dtype)))
         table, error = _compress(np.stack(columns, axis=1), kernel, distance, span)
@@ -136,7 +121,7 @@ def _fewest_nodes(kernel: Kernel, distance: np.ndarray, span: Span) -> int:
     places = np.linspace(-1, 1, 101)
     exact = kernel(lags / span.range_at(places)[:, None])
     for count in range(4, MOST_NODES):
-        series = chebyshev_fit(kernel(lags / span.range_at(chebyshev_nodes(count))[:, None]))
+        series = chebyshev_fit(kernel(lags / span.nodes(count)[:, None]))
         if np.abs(chebvander(places, count - 1) @ series - exact).max() < kernel.tolerance / 6:
             return count
     return MOST_NODES

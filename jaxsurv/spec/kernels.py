@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from jaxsurv.errors import InputError, nearest, quoted
 
 Correlation = Callable[[Any, Any, float | None], Any]
@@ -58,6 +60,11 @@ class Kernel:
     def __call__(self, scaled_distance: Any) -> Any:
         """The correlation at distance / range, the paper's phi times distance."""
         return CORRELATIONS[self.name](scaled_distance.__array_namespace__(), scaled_distance, self.power)
+
+    @property
+    def rough(self) -> bool:
+        """Whether the correlation falls at once from 1, so that the nearest few places screen the rest."""
+        return bool(1 - self(np.array([1e-4]))[0] > 1e-5)
 
     @property
     def tolerance(self) -> float:
