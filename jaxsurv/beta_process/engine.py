@@ -1,6 +1,9 @@
 """From a definition to draws."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,34 +14,46 @@ from jaxsurv.beta_process.host import Conjugate
 from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.pilot import Guess, first_guess, kappa_of
 from jaxsurv.beta_process.resolution import Resolution
-from jaxsurv.beta_process.target import Posterior
+from jaxsurv.beta_process.table import Table, tabulate
+from jaxsurv.beta_process.target import WATCHED_NAMES, Posterior
 from jaxsurv.draws import Draws, flat_names
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.frame import Frame
 from jaxsurv.inference.kernel import Kernel
 from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.mode import Surface
-from jaxsurv.inference.session import Prepared, Session
+from jaxsurv.inference.runner import Sampler
+from jaxsurv.inference.session import Prepared, Session, start_hmc
 from jaxsurv.progress import INTERRUPTED, Stages
 from jaxsurv.spec.options import FitOptions
 
+_HOST_CHAINS = 4
+_TABLE_CHAINS = 32  # they cost next to nothing, even on a CPU
 _MARGIN = 8  # posterior sds, beyond the typical distance, within which a resolution must hold
 _SLACK = 0.2  # for the partial likelihood's bias under ties
 
 
 def sample(definition: BetaDefinition, options: FitOptions, stages: Stages) -> Draws:
     """Everything is in float64: the density is a sum over rows whose differences must keep their digits."""
+
+    def run(target: Table | None, start: Any, sampler: Callable[[Prepared, Plan, int], Sampler]) -> Draws:
+        plan = Plan.choose(
+            needs(definition), options.chains or (_TABLE_CHAINS if target else _HOST_CHAINS), options.draws
+        )
+        session = Session(definition, options, plan, stages)
+        return session.run(session.prepare(lambda: Prepared(target, start, [], {}, {}, {})), sampler)
+
     stages.enter("set-up")
     with jax.enable_x64(True):
-        if not definition.conjugate and options.sampler == "hmc":
-            return _sample_marginal(definition, options, stages)
-        options = options.model_copy(update={"sampler": "exact"}) if definition.conjugate else options
-        session = Session(
-            definition, options, Plan.choose(needs(definition), options.chains or 4, options.draws), stages
-        )
-        start = None if definition.conjugate else first_guess(definition)
-        prepared = session.prepare(lambda: Prepared(None, start, [], {}, {}, {}))
-        return session.run(prepared, partial(Conjugate if definition.conjugate else Gibbs, definition))
+        if definition.conjugate:
+            options = options.model_copy(update={"sampler": "exact"})
+            return run(None, None, partial(Conjugate, definition))
+        guess = first_guess(definition)
+        if options.sampler == "gibbs":
+            return run(None, guess, partial(Gibbs, definition))
+        if len(guess.mean) == 1 and (table := tabulate(definition, guess)):
+            return run(table, table.frame(), start_hmc)
+        return _sample_marginal(definition, guess, options, stages)
 
 
 def needs(definition: BetaDefinition, marginal: Marginal | None = None) -> Needs:
@@ -47,18 +62,19 @@ def needs(definition: BetaDefinition, marginal: Marginal | None = None) -> Needs
     data = definition.x.nbytes + sum(np.size(leaf) * 8 for leaf in jax.tree.leaves(marginal))
     cells = subjects * (6 + parameters * definition.priors.jeffreys)
     if marginal and (grid := marginal.grid):
-        each = grid.sets.cells if definition.thinning else len(grid.failing[0]) + len(grid.weights)
+        each = grid.sets.tiles if definition.thinning else len(grid.failing[0]) + len(grid.weights)
         cells += each * len(grid.nodes.s) + sum(group.base.size for group in grid.groups)
     if marginal and (series := marginal.series):
-        cells += series.sets.cells * len(series.orders) // 2
+        cells += (series.sets.tiles if definition.thinning else subjects // 2) * len(series.orders)
     return Needs(subjects, 0, 1, data, 50 * parameters, 48 * cells, 8 * parameters)
 
 
-def _sample_marginal(definition: BetaDefinition, options: FitOptions, stages: Stages) -> Draws:
-    guess = first_guess(definition)
+def _sample_marginal(definition: BetaDefinition, guess: Guess, options: FitOptions, stages: Stages) -> Draws:
     setup = _Setup(definition, guess)
     setup.resolve(_surroundings(definition, guess), _SLACK)
     plan = Plan.choose(needs(definition, setup.target.marginal), options.chains, options.draws)
+    if plan.on_cpu and len(plan.devices) == 1:  # a batch of chains would spill out of the cache
+        plan = replace(plan, chains_at_once=1)
     session = Session(definition, options, plan, stages)
     prepared = session.prepare(partial(setup.prepare, plan, stages))
     while True:
@@ -108,7 +124,7 @@ class _Setup:
             if self.resolution.suffices(
                 Resolution.around(self.definition, _surroundings(self.definition, found, _MARGIN - 3))
             ):
-                return Prepared(target, frame, [], {}, {}, {"resolution": self.resolution})
+                return Prepared(target, frame, WATCHED_NAMES, {}, {}, {"resolution": self.resolution})
             self.guess = found
             self.resolve(_surroundings(self.definition, found), _SLACK)
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxsurv.beta_process.arrays import group_sums, library, log_sum_exp, take
+from jaxsurv.beta_process.arrays import group_sums, library, log_sum_exp, take, with_gradient
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.process import Stretches
 from jaxsurv.beta_process.risk_sets import RiskSets
 from jaxsurv.beta_process.timeline import Timeline
 
-STEP = 0.4
+_STEP, _STEP_UNDER_TIES = 0.4, 0.3  # the error of interpolation grows with the number of ties
+_MANY_TIES = 100
 _STENCIL = 12
 
 
@@ -29,6 +30,7 @@ class Lattice(NamedTuple):
 
     low: float
     high: float
+    step: float
     size: int
 
     @classmethod
@@ -36,14 +38,15 @@ class Lattice(NamedTuple):
         low, high = -np.log(total_risk + c.max()) - 1, np.log(ties) + 2
         # In the power model, tied subjects of low risk push the jump out to v = ties / c.
         end = high + np.log1p((25 if thinning else 25 + 2 * ties) / c.min())
-        return cls(float(low), float(high), int(np.ceil((end - low + 3.2) / STEP)) + 1)
+        step = _STEP if ties < _MANY_TIES else _STEP_UNDER_TIES
+        return cls(float(low), float(high), step, int(np.ceil((end - low + 3.2) / step)) + 1)
 
     def at(self, place: np.ndarray) -> Nodes:
         """Places count steps from the first node."""
-        y = self.low - 3.2 + STEP * place
+        y = self.low - 3.2 + self.step * place
         below, above = np.exp(self.low - y), np.exp(y - self.high)
         u = y - below + above
-        return Nodes(STEP * (1 + below + above), special.expit(u), special.expit(-u), np.logaddexp(0, u))
+        return Nodes(self.step * (1 + below + above), special.expit(u), special.expit(-u), np.logaddexp(0, u))
 
     def places(self, refinement: int) -> np.ndarray:
         return np.arange((self.size - 1) * refinement + 1) / refinement
@@ -83,6 +86,19 @@ class TieGroup(NamedTuple):
         return values if self.interpolation is None else values @ self.interpolation
 
 
+def _thinned_slopes(cotangent: Any, odds: Any, rest: Any) -> Any:
+    return ((cotangent * (1 - rest))[:, None, :] / (1 + odds[..., None] * rest)).sum(2) / (1 + odds)
+
+
+@with_gradient(_thinned_slopes)
+def _thinned_exponents(odds: Any, rest: Any) -> Any:
+    """G by (tile, node), with one logarithm for a whole tile. 1 - r s is formed without subtraction."""
+    spared, chance = 1 / (1 + odds), 1.0
+    for k in range(odds.shape[1]):
+        chance = chance * (spared[:, k, None] + (odds * spared)[:, k, None] * rest)
+    return -library(odds).log(chance)
+
+
 class Grid(NamedTuple):
     sets: RiskSets  # R of each row, then V of each event row
     nodes: Nodes
@@ -119,11 +135,7 @@ class Grid(NamedTuple):
         xp, nodes = library(risks.value), self.nodes
         if not risks.thinning:
             return xp.maximum(self.sets.sum(risks.value), 0)[:, None] * nodes.v
-
-        def of_tiles(odds: Any) -> Any:
-            return xp.log1p(odds[..., None] * nodes.s / (1 + odds[..., None] * nodes.rest)).sum(1)
-
-        return xp.maximum(self.sets.sum(risks.odds, of_tiles), 0)
+        return xp.maximum(self.sets.sum(risks.odds, lambda odds: _thinned_exponents(odds, nodes.rest)), 0)
 
     def event_terms(self, risks: Risks, exponents: Any) -> list[Any]:
         """For each group, the log of each fine node's part in K / (c prod_D risk)."""

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsurv.beta_process.arrays import polynomial
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.resolution import Resolution
 from jaxsurv.beta_process.risk_sets import RiskSets
-from jaxsurv.beta_process.series import Series, exponent, gamma_reach
+from jaxsurv.beta_process.series import Series, gamma_reach
 
 _FINER = 8  # than the grid that integrates
 _SERIES_PLACES = 600
@@ -121,4 +122,5 @@ def _series_jumps(random: np.random.Generator, series: Series, risks: Risks) -> 
     low = np.log(d * scale) - 9 / np.sqrt(d) - 10 / d
     width = np.log((gamma_reach(d) + 2 * np.sqrt(d)) * scale) - low
     log_z = low[:, None] + width[:, None] * np.linspace(0, 1, _SERIES_PLACES)
-    return np.exp(low + width * _pick(random, d[:, None] * log_z - exponent(a, np.exp(log_z))))
+    z = np.exp(log_z)
+    return np.exp(low + width * _pick(random, d[:, None] * log_z - z * polynomial(a, z)))

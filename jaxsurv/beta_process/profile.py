@@ -34,9 +34,9 @@ class Profile(NamedTuple):
             return found[kappa].local.value
 
         values = np.array([value(kappa) for kappa in KAPPAS])
-        if np.ptp(values) < 1e-6:
+        if np.sum(values > values.max() - 1e-7) > 2:
             raise InputError(
-                "The partial likelihood is the same for every kappa, as with one two-valued covariate or "
+                "The partial likelihood has no peak in kappa, as with one two-valued covariate or "
                 "no effect at all. Give `kappa` a value."
             )
         best = int(values.argmax())

@@ -12,7 +12,7 @@ from jaxsurv.beta_process.series import gamma_reach
 FEWEST_SUBJECTS = 400  # below which a second method costs more to compile than it saves
 _LARGE_SET = 200
 _FEWEST_TIES = 8  # for a series
-_MOST_TERMS = 40
+_MOST_TERMS = {True: 12, False: 40}  # by thinning, whose grid costs far less
 _SERIES_ERROR = 1e-6
 
 
@@ -62,7 +62,7 @@ class Resolution(NamedTuple):
         """Without the shortcuts that are valid but do not pay."""
         timeline = definition.timeline
         many = len(timeline) >= FEWEST_SUBJECTS
-        series = many & ~self.expanded & (self.terms <= _MOST_TERMS)
+        series = many & ~self.expanded & (self.terms <= _MOST_TERMS[definition.thinning])
         series &= timeline.deaths[timeline.event_rows] >= _FEWEST_TIES
         terms = np.where(series, self.terms.max(where=series, initial=0), np.inf)
         return Resolution(self.large & many, self.expanded & many, terms, self.total_risk)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsurv.beta_process.arrays import library, powers, take
+from jaxsurv.beta_process.arrays import library, polynomial, powers, running_sums, take, with_gradient
 from jaxsurv.beta_process.timeline import Timeline
 
-_WIDEST_TILE = 64
+_WIDEST_TILE = 16  # a product of this many chances of at least exp(-40) does not underflow
 
 # From values by (tile, subject in it) to each tile's sums. A value of 0 must add nothing.
 TileSums = Callable[[Any], Any]
@@ -16,6 +16,11 @@ TileSums = Callable[[Any], Any]
 
 def _plain(values: Any) -> Any:
     return values.sum(1)
+
+
+@with_gradient(lambda cotangent, values, orders: polynomial(cotangent * orders, values) + 0 * values)
+def _power_sums(values: Any, orders: Any) -> Any:
+    return library(values).stack([power.sum(1) for power in powers(values, len(orders))], axis=1)
 
 
 class Tally(NamedTuple):
@@ -39,7 +44,7 @@ class Tally(NamedTuple):
         return cls(tiles.reshape(-1, width), ends[::-1].astype(np.int32))
 
     def sum(self, padded: Any, of_tiles: TileSums) -> Any:
-        return take(library(padded).cumsum(of_tiles(take(padded, self.tiles)), axis=0), self.ends)
+        return take(running_sums(of_tiles(take(padded, self.tiles))), self.ends)
 
 
 class RiskSets(NamedTuple):
@@ -62,8 +67,8 @@ class RiskSets(NamedTuple):
         return cls(tally(stop), tally(first) if first[members].any() else None)
 
     @property
-    def cells(self) -> int:
-        return sum(tally.tiles.size for tally in self if tally)
+    def tiles(self) -> int:
+        return sum(len(tally.tiles) for tally in self if tally)
 
     def sum(self, values: Any, of_tiles: TileSums = _plain) -> Any:
         """Each set's sum of `values`, which have a row for each subject, or of a function of them."""
@@ -74,5 +79,4 @@ class RiskSets(NamedTuple):
 
     def power_sums(self, values: Any, count: int) -> Any:
         """(set, power), for the first `count` powers."""
-        xp = library(values)
-        return self.sum(values, lambda tiles: xp.stack([a.sum(1) for a in powers(tiles, count)], axis=1))
+        return self.sum(values, lambda tiles: _power_sums(tiles, np.arange(1.0, count + 1)))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxsurv.beta_process.arrays import group_sums, held, library, log_sum_exp, powers, take
+from jaxsurv.beta_process.arrays import group_sums, held, library, log_sum_exp, polynomial, powers, take
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.process import Stretches
 from jaxsurv.beta_process.risk_sets import RiskSets
@@ -99,14 +99,6 @@ def _gauss_rule(shape: float) -> np.ndarray:
     return np.stack([nodes + shape, 2 * np.log(np.abs(vectors[0]))])
 
 
-def exponent(a: Any, z: Any) -> Any:
-    """a_1 z + a_2 z^2 + ..., by (row, point)."""
-    total = 0.0
-    for m in reversed(range(a.shape[1])):
-        total = (total + a[:, m : m + 1]) * z
-    return total
-
-
 class Series(NamedTuple):
     """Heavily tied event rows: a longer series, integrated by a Gauss rule that follows the peak."""
 
@@ -141,5 +133,6 @@ class Series(NamedTuple):
 
     def log_likelihood(self, risks: Risks) -> Any:
         a, scale = self.expand(risks)
-        terms = self.log_weights - exponent(a, scale[:, None] * self.nodes)
+        z = scale[:, None] * self.nodes
+        terms = self.log_weights - z * polynomial(a, z)
         return (self.events.deaths * library(a).log(scale) + log_sum_exp(terms)).sum()

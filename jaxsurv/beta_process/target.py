@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,6 +16,8 @@ from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.walk import FirstValues, first_log_density
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
 
+WATCHED_NAMES = ["the sum of the whitened parameters"]
+
 
 def independent_priors(definition: BetaDefinition) -> FirstValues | None:
     """None stands for Jeffreys' prior."""
@@ -22,6 +25,7 @@ def independent_priors(definition: BetaDefinition) -> FirstValues | None:
     return None if definition.priors.jeffreys else FirstValues.of(priors, np.eye(len(priors)))
 
 
+@jax.jit
 def log_prior(coefficients: Array, columns: Array, priors: FirstValues | None) -> Array:
     """Jeffreys' density is det(mean (1 - r)^2 x x')^(1/2). `columns` is x transposed."""
     if priors is not None:
@@ -72,4 +76,4 @@ class Posterior(eqx.Module):
     def report(self, point: Array) -> dict[str, Array]:
         kappa, coefficients, _ = self._values(point)
         parameters = coefficients if self.scores is None else jnp.concatenate([kappa[None], coefficients])
-        return {PARAMETERS: parameters, WATCHED: jnp.zeros(0)}
+        return {PARAMETERS: parameters, WATCHED: point.sum(keepdims=True)}
