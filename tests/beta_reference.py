@@ -1,4 +1,4 @@
-"""The beta-process model straight from its definition, by brute force. It imports nothing from the package."""
+"""The beta-process model straight from its definition, by brute force. It uses none of the package."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Reference:
         return np.log(self.step * c * self.v / self.s) - c * self.v
 
     def parts(self, eta, until=np.inf):
-        """Each interval's prior jumps with the log chance that all survive one, and each event's log density."""
+        """Each interval's prior jumps and log chance that all survive one; each event's log density."""
         survive, fail = self.chances(eta)
         end = self.stop.max() if np.isinf(until) else until
         cuts = np.unique(np.r_[0, self.start, self.stop, self.knots, end])

@@ -62,7 +62,9 @@ def test_melanoma_without_the_table(monkeypatch):
 
 
 def test_melanoma_kappa(tmp_path):
-    fit = fit_melanoma(link="kappa", fit={"ess": 1000})
+    options = {"ess": 1000, "checkpoint": tmp_path}
+    first, fit = (fit_melanoma(link="kappa", fit=options) for _ in range(2))
+    assert "sampling" not in fit.sampling.seconds and first.summary().equals(fit.summary())
     kappa, thickness = (row for _, row in fit.summary().iterrows())
     error = 4 / np.sqrt(1000)
     assert kappa["mean"] == pytest.approx(1.001, abs=error * kappa["sd"])

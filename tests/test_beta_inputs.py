@@ -90,7 +90,7 @@ def test_the_dynamic_model_refuses_delayed_entry():
         ("x", {"priors": "jeffreys", "intercept": True}, "With an intercept.*improper"),
         ("x", {"priors": "jeffreys", "centre": False}, "improper.*convex hull"),
         ("x", {"priors": "jeffreys", "centre": {"x": 1}}, "improper.*convex hull"),
-        ("x + z", {"priors": "jeffreys"}, "improper.*convex hull"),
+        ("x + z", {"priors": "jeffreys", "centre": {"x": 5}}, "improper.*convex hull"),
         ("x", {"priors": "jeffreys", "link": "exp"}, 'needs `link="logistic"`'),
         ("x", {"priors": {"coefficients": "jeffreys", "x": "normal(0, 1)"}}, "joint"),
     ],

@@ -12,7 +12,7 @@ import jaxsurv as js
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.pilot import first_guess
-from jaxsurv.beta_process.resolution import Resolution
+from jaxsurv.beta_process.resolution import Resolution, check_rounding
 from jaxsurv.beta_process.table import tabulate
 
 MELANOMA = "Surv(time, status) ~ thickness"
@@ -25,9 +25,7 @@ LINKS = {
 
 
 def marginal_of(definition, gamma, shortcuts=True):
-    resolution = Resolution.around(definition, np.outer([0.99, 1.01], gamma) + [[0], [1e-3]]).chosen(
-        definition
-    )
+    resolution = Resolution.around(definition, np.outer([0.99, 1.01], gamma)).chosen(definition)
     if not shortcuts:
         resolution &= Resolution(False, False, np.inf, 0)
     return Marginal.of(definition, Assignment.of(definition, resolution))
@@ -160,6 +158,14 @@ def test_compiled_value_and_gradient(kappa, x64):
 def test_extreme_coefficients_stay_finite(kappa):
     definition = js.BetaProcessModel(MELANOMA, js.datasets.melanoma(), **LINKS[kappa]).definition
     assert np.isfinite([log_marginal(definition, gamma) for gamma in (-50, 50)]).all()
+
+
+def test_late_entrants_who_swamp_the_sums_are_refused():
+    data = {"a": [0, 0, 0, 5], "b": [1, 2, 9, 6], "d": [1, 1, 0, 1], "x": [0, 0, 0, 1]}
+    definition = js.BetaProcessModel("Surv(a, b, d) ~ x", data, link="exp").definition
+    check_rounding(definition, np.array([[-60.0], [20.0]]))
+    with pytest.raises(js.InputError, match="enter late"):
+        check_rounding(definition, np.array([[0.0], [60.0]]))
 
 
 def test_order_units_splits_and_empty_rows_change_nothing():

@@ -61,7 +61,7 @@ def test_every_method_draws_the_right_jumps(link):
     reference = Reference(data, lambda t: 1, lambda t: t, None if link == "logistic" else 0.0, step=0.03)
     laws = special.softmax(reference.parts(0.8 * (data["x0"] - data["x0"].mean()))[1], axis=1)
     times = np.unique(data["stop"][data["event"]])
-    jumps = np.array([path.v[path.count(times) - 1] for path in draw_paths(definition, [0.8], 300)])
+    jumps = np.array([path.v[path.jumps_by(times) - 1] for path in draw_paths(definition, [0.8], 300)])
     chances = [
         np.interp(np.log(v), np.log(reference.v) + reference.step / 2, np.cumsum(law))
         for v, law in zip(jumps.T, laws, strict=True)

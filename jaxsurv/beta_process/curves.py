@@ -27,7 +27,7 @@ _CHANCE_OF_FAILING = Summand(lambda x: -np.expm1(-x), -((-1.0) ** _ORDERS) / spe
 
 
 class JumpSums:
-    """Running sums over a path's jumps. The many small ones enter through power sums that all subjects share."""
+    """Running sums over a path's jumps. The small ones enter through power sums that subjects share."""
 
     def __init__(self, path: Path, risks: Risks, summand: Summand) -> None:
         top = risks.value.max()
@@ -56,20 +56,20 @@ def _log_losses(path: Path, risks: Risks) -> JumpSums:
 
 def survival(path: Path, risks: Risks, times: np.ndarray) -> np.ndarray:
     """The product integral of 1 - dA_j, by (subject, time)."""
-    return np.exp(-_log_losses(path, risks).common(path.count(times)))
+    return np.exp(-_log_losses(path, risks).common(path.jumps_by(times)))
 
 
 def cumulative_hazard(path: Path, risks: Risks, times: np.ndarray) -> np.ndarray:
     """The sum of dA_j, by (subject, time)."""
     return JumpSums(path, risks, _IDENTITY if risks.thinning else _CHANCE_OF_FAILING).common(
-        path.count(times)
+        path.jumps_by(times)
     )
 
 
 def median_residual_life(path: Path, risks: Risks, start: float, horizon: float) -> np.ndarray:
     """inf{t : S(t) / S(start) <= 1/2} - start for each subject, or infinity if t is past the horizon."""
     path = path.after(start)
-    losses, jumps = _log_losses(path, risks), int(path.count(horizon))
+    losses, jumps = _log_losses(path, risks), int(path.jumps_by(horizon))
     passed = np.zeros(len(risks.value), int)  # the most jumps that leave more than half alive
     for step in 2 ** np.arange(jumps.bit_length())[::-1]:
         trial = np.minimum(passed + step, jumps)

@@ -16,6 +16,7 @@ from jaxsurv.beta_process.process import BetaProcess, Concentration, PriorHazard
 from jaxsurv.beta_process.timeline import Timeline, exposure
 from jaxsurv.data.grid import make_cuts
 from jaxsurv.data.study import Study
+from jaxsurv.draws import Draws
 from jaxsurv.errors import InputError, check_choice
 from jaxsurv.spec.formula import Formula
 
@@ -133,6 +134,10 @@ class BetaDefinition:
         """The power model's kappa unless it is learnt; None in the thinning model."""
         return None if self.thinning else self.kappa or 0.0
 
+    def points(self, draws: Draws) -> np.ndarray:
+        """(draw, parameter)."""
+        return np.column_stack([draws.pooled(name) for name in self.shapes])
+
     def split(self, points: np.ndarray) -> tuple[Any, np.ndarray]:
         """kappa, as `Risks.of` takes it, and the coefficients, from parameters along the last axis."""
         return (points[..., 0], points[..., 1:]) if self.priors.kappa else (self.fixed_kappa, points)
@@ -142,10 +147,11 @@ class BetaDefinition:
 
     def describe(self) -> list[str]:
         study, hazard = self.study, self.process.hazard.to_json(4)
-        counts = f"{len(study.time):,} rows, {study.event.sum():,} events, {exposure(study).sum():,.6g} time at risk"
+        counts = f"{len(study.time):,} rows, {study.event.sum():,} events"
         lines = [
             self.formula.text,
-            counts + f"; {study.dropped:,} dropped for missing values" * bool(study.dropped),
+            f"{counts}, {exposure(study).sum():,.6g} time at risk"
+            + f"; {study.dropped:,} dropped for missing values" * bool(study.dropped),
             f"Beta process with concentration {self.process.concentration.text(4)} and prior hazard "
             + (hazard if isinstance(hazard, str) else "from a table"),
         ]

@@ -13,7 +13,7 @@ from jaxsurv.beta_process.gibbs import Gibbs
 from jaxsurv.beta_process.host import Conjugate
 from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.pilot import Guess, first_guess, kappa_of
-from jaxsurv.beta_process.resolution import Resolution
+from jaxsurv.beta_process.resolution import Resolution, check_rounding
 from jaxsurv.beta_process.table import Table, tabulate
 from jaxsurv.beta_process.target import WATCHED_NAMES, Posterior
 from jaxsurv.draws import Draws, flat_names
@@ -34,6 +34,13 @@ _SLACK = 0.2  # for the partial likelihood's bias under ties
 
 
 def sample(definition: BetaDefinition, options: FitOptions, stages: Stages) -> Draws:
+    draws = _sample(definition, options, stages)
+    if not definition.conjugate:
+        check_rounding(definition, definition.points(draws))
+    return draws
+
+
+def _sample(definition: BetaDefinition, options: FitOptions, stages: Stages) -> Draws:
     """Everything is in float64: the density is a sum over rows whose differences must keep their digits."""
 
     def run(target: Table | None, start: Any, sampler: Callable[[Prepared, Plan, int], Sampler]) -> Draws:
@@ -60,7 +67,7 @@ def needs(definition: BetaDefinition, marginal: Marginal | None = None) -> Needs
     """Risk sets tie the rows together, so every device holds them all, and only chains are spread."""
     subjects, parameters = len(definition.timeline), len(flat_names(definition.shapes))
     data = definition.x.nbytes + sum(np.size(leaf) * 8 for leaf in jax.tree.leaves(marginal))
-    cells = subjects * (6 + parameters * definition.priors.jeffreys)
+    cells = subjects * (6 + parameters * definition.priors.jeffreys) if marginal else 0
     if marginal and (grid := marginal.grid):
         each = grid.sets.tiles if definition.thinning else len(grid.failing[0]) + len(grid.weights)
         cells += each * len(grid.nodes.s) + sum(group.base.size for group in grid.groups)
@@ -79,7 +86,7 @@ def _sample_marginal(definition: BetaDefinition, guess: Guess, options: FitOptio
     prepared = session.prepare(partial(setup.prepare, plan, stages))
     while True:
         draws = session.run(prepared)
-        points = np.column_stack([draws.pooled(name) for name in definition.shapes])
+        points = definition.points(draws)
         stages.enter("checking")
         if prepared.notes["resolution"].suffices(Resolution.around(definition, points)):
             return draws

@@ -1,4 +1,4 @@
-"""The integrals over jump sizes, on one double-exponential grid. It serves any row, at a cost of Q a subject."""
+"""The integrals over jump sizes, on one double-exponential grid. It serves any row."""
 
 from typing import Any, NamedTuple
 

@@ -1,7 +1,7 @@
 """The likelihood of the risks with the cumulative hazard integrated out: l = -rho + sum_k log K_k.
 
 With G_U(s) = -log P(all of U survive a jump s), and nu the prior's intensity of jumps,
-rho = int (1 - exp(-G_R)) d nu, and K_k = int P(all of D_k fail | s) exp(-G_Vk) d nu / dA0(t_k). Ties are exact.
+rho = int (1 - exp(-G_R)) d nu, and K_k = int P(all of D_k fail | s) exp(-G_Vk) d nu / dA0(t_k).
 """
 
 from typing import Any, NamedTuple

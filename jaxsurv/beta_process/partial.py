@@ -70,7 +70,7 @@ class PartialLikelihood:
 
 
 def maximise(function: Callable[[np.ndarray], Local], point: np.ndarray, tolerance: float = 1e-14) -> Maximum:
-    """Newton's method with step halving, until the squared distance left, in standard errors, is `tolerance`."""
+    """Newton's method with step halving, to within a squared distance of `tolerance` standard errors."""
     local = function(point)
     for _ in range(100):
         if (step := _newton_step(local)) is None:

@@ -1,9 +1,9 @@
 """Draws of the cumulative hazard A given the risks, as lists of jumps in continuous time.
 
 Given the risks, A is the sum of independent parts. At each event time there is a jump whose density is the
-integrand of K. Elsewhere the prior's jumps remain, each with the chance exp(-G_R) that all at risk survive it.
-In the power model, with v = -log(1 - s), these are exp(-(c + sum_V w) v) prod_D (1 - exp(-w v)) / (1 - exp(-v))
-and exp(-v sum_R w).
+integrand of K. Elsewhere each of the prior's jumps remains with the chance that all at risk survive it.
+In the power model, with v = -log(1 - s), that chance is exp(-v sum_R w), and the density of v is proportional
+to exp(-(c + sum_V w) v) prod_D (1 - exp(-w v)) / (1 - exp(-v)).
 """
 
 from typing import NamedTuple
@@ -31,15 +31,15 @@ class Path(NamedTuple):
     def s(self) -> np.ndarray:
         return -np.expm1(-self.v)
 
-    def count(self, times: np.ndarray | float) -> np.ndarray:
+    def jumps_by(self, times: np.ndarray | float) -> np.ndarray:
         """The number of jumps up to each time."""
         return np.searchsorted(self.times, times, side="right")
 
     def after(self, time: float) -> "Path":
-        return Path(self.times[self.count(time) :], self.v[self.count(time) :])
+        return Path(self.times[self.jumps_by(time) :], self.v[self.jumps_by(time) :])
 
     def baseline(self, times: np.ndarray) -> np.ndarray:
-        return np.r_[0, np.cumsum(self.s)][self.count(times)]
+        return np.r_[0, np.cumsum(self.s)][self.jumps_by(times)]
 
 
 class Paths:

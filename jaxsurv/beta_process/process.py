@@ -196,8 +196,8 @@ class BetaProcess:
         means = gains * np.stack([np.ones_like(levels), levels * reach, levels / np.e])
         if not means.sum() < MOST_JUMPS:
             raise InputError(
-                f"Up to time {end:g}, a draw of the cumulative hazard would have {means.sum():.2g} jumps, and "
-                f"the limit is {MOST_JUMPS:.2g}. Use a smaller `concentration` or `prior_hazard`, or earlier times."
+                f"Up to time {end:g}, a draw of A would have {means.sum():.2g} jumps, and the limit is "
+                f"{MOST_JUMPS:.2g}. Use a smaller `concentration` or `prior_hazard`, or earlier times."
             )
         part, piece = np.divmod(np.repeat(np.arange(means.size), random.poisson(means.ravel())), len(levels))
         place, size, chance = random.random((3, len(part)))

@@ -26,7 +26,7 @@ class Profile(NamedTuple):
         found: dict[float, Maximum] = {}
 
         def value(kappa: float) -> float:
-            # Above kappa = 1 the risk is not monotone, and there can be several maxima: follow one, try another.
+            # Above kappa = 1 the risk is not monotone, and there can be several maxima.
             near = sorted((k for k in found if found[k].found), key=lambda k: abs(k - kappa))[:1]
             starts = [*(found[k].point for k in near), *[None] * bool(not near or kappa > 1)]
             tried = [likelihood.maximise(float(kappa), start) for start in starts]

@@ -8,12 +8,14 @@ from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.risk_sets import RiskSets
 from jaxsurv.beta_process.series import gamma_reach
+from jaxsurv.errors import InputError
 
 FEWEST_SUBJECTS = 400  # below which a second method costs more to compile than it saves
 _LARGE_SET = 200
 _FEWEST_TIES = 8  # for a series
 _MOST_TERMS = {True: 12, False: 40}  # by thinning, whose grid costs far less
 _SERIES_ERROR = 1e-6
+_WIDEST_RATIO = 1e11  # of two terms that float64 can subtract with five digits left
 
 
 class Resolution(NamedTuple):
@@ -79,6 +81,25 @@ class Resolution(NamedTuple):
             and (needed.terms <= self.terms).all()
             and needed.total_risk <= self.total_risk
         )
+
+
+def check_rounding(definition: BetaDefinition, points: np.ndarray) -> None:
+    """A risk set's sum is that of all who have not left, less those yet to enter, who must not swamp it."""
+    timeline = definition.timeline
+    if definition.thinning or not timeline.first.any():
+        return
+    occupied = np.flatnonzero(timeline.sizes[::2])
+    sets = RiskSets.of(timeline, 2 * occupied)
+    for point in points[np.union1d(points.argmin(0), points.argmax(0))]:
+        kappa, coefficients = definition.split(point)
+        w = Risks.of(definition.x @ coefficients, kappa).value
+        staying = sets._replace(waiting=None).sum(w)
+        if (staying > _WIDEST_RATIO * (definition.stretches.last[occupied] + sets.sum(w))).any():
+            raise InputError(
+                f"In some draws, subjects who enter late have over {_WIDEST_RATIO:g} times the risk of those "
+                "before them, which cannot be summed accurately. A covariate probably separates the events: "
+                'give it a tighter prior, or use `link="logistic"`.'
+            )
 
 
 def _risk_bounds(

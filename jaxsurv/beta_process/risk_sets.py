@@ -24,7 +24,7 @@ def _power_sums(values: Any, orders: Any) -> Any:
 
 
 class Tally(NamedTuple):
-    """Sums over nested sets. Subjects who are in the same sets share tiles, so ties shorten the running sum."""
+    """Sums over nested sets. Subjects in the same sets share tiles, so ties shorten the running sum."""
 
     tiles: Any  # (tile, width) subjects, padded with the number of subjects; the first tile is empty
     ends: Any  # each set's last tile

@@ -1,6 +1,6 @@
 """The integrals over jump sizes in large risk sets, from a few power sums of the risks.
 
-Jumps are then small, and an event row's integrand is z^(d - 1) exp(-a_1 z - a_2 z^2 - ...), times c prod_D risk.
+Jumps are then small, and K's integrand is z^(d - 1) exp(-a_1 z - a_2 z^2 - ...), times c prod_D risk.
 In the thinning model z = s and a_m = (c - 1 + sum_V r^m) / m. In the power model z = v, and the a_m come from
 the series of log((1 - exp(-w v)) / (w v)), with c + sum_V w added to a_1.
 """

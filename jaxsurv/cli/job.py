@@ -52,7 +52,9 @@ def check_folder(out: Path, data: Path | None = None) -> None:
 
 def run_fit(model: BaseModel, config: FitConfig, out: Path, progress: bool) -> js.Fit:
     checkpoint = config.fit.checkpoint or out / CHECKPOINT_FOLDER
-    return model.fit(**config.fit.model_dump() | {"checkpoint": checkpoint}, progress=progress)
+    return model.fit(
+        **config.fit.model_dump(exclude={"checkpoint"}), checkpoint=checkpoint, progress=progress
+    )
 
 
 def write_results(fit: js.Fit, out: Path) -> None:

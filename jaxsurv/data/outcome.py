@@ -14,7 +14,7 @@ from jaxsurv.spec.terms import RightCensored
 
 
 def read_outcome(outcome: RightCensored, table: Table) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
-    """Float64 starts and times, and boolean events. An event at time 0 gets half the smallest positive time."""
+    """Starts, times and events. An event at time 0 gets half the smallest positive time."""
     form = "`Surv(start, stop, status)`" if outcome.start else "`Surv(time, status)`"
     name, time = outcome.time.text, _read_times(outcome.time, table, form)
     if not time.any():

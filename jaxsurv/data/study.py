@@ -50,8 +50,8 @@ def read_study(
     """
     if formula.outcome.start and not delayed_entry:
         raise InputError(
-            "`Surv(start, stop, status)` is not supported by this model. Its outcome is `Surv(time, status)`; "
-            "the beta-process model takes delayed entry."
+            "`Surv(start, stop, status)` is not supported by this model. Its outcome is "
+            "`Surv(time, status)`; the beta-process model takes delayed entry."
         )
     if missing not in _MISSING_OPTIONS:
         hint = nearest(str(missing), _MISSING_OPTIONS)

@@ -62,7 +62,7 @@ class BetaProcessPlots:
     def relative_risk(
         self, name: str | None = None, links: Links = ("exp", "logistic"), ax: "Axes | None" = None
     ) -> "Axes":
-        """The risk relative to the centre along one design column, by default the first, the rest at theirs."""
+        """The risk along one design column, by default the first, with the rest at their centres."""
         fits, definition = self._partial_fits(links), self.fit.definition
         covariates, names = definition.covariates, definition.study.design.names
         check_choice("name", name := names[0] if name is None else name, names)
@@ -96,7 +96,7 @@ class BetaProcessPlots:
         return _with_legend(ax)
 
     def normal_limit(self, name: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """A parameter's posterior, by default the first coefficient's, against its Bernstein-von Mises limit."""
+        """A parameter's posterior, by default the first coefficient's, against its normal limit."""
         definition = self.fit.definition
         kappa = definition.kappa if definition.link == "kappa" else _KAPPAS[definition.link]
         limit = self._partial(kappa).normal_limit()

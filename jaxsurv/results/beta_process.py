@@ -1,4 +1,4 @@
-"""A fit of the beta-process model. Its curves are drawn on demand, from the data and the coefficients' draws."""
+"""A fit of the beta-process model. Curves are drawn on demand, from the data and the parameters."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated
@@ -80,8 +80,8 @@ class BetaProcessFit(Fit[BetaDefinition]):
     ) -> pd.DataFrame:
         """m(t0, x), the further time by which half of those alive at t0 have failed, for each t0 in `times`.
 
-        A draw that has not halved by the `horizon`, by default the end of follow-up, counts as infinite. So the
-        table has the posterior `median`, `lower` and `upper`, and that share as `beyond`, but no mean.
+        A draw that has not halved by the `horizon`, by default the last time, counts as infinite.
+        So the table has the posterior `median`, `lower` and `upper`, and that share as `beyond`, but no mean.
         """
         options, at = _Options.check({"draws": draws, "horizon": horizon}), self._times(times)
         end = options.horizon or self.definition.cuts[-1]
@@ -127,7 +127,7 @@ class BetaProcessFit(Fit[BetaDefinition]):
     def _points(self, count: int) -> np.ndarray:
         if self.definition.conjugate:
             return np.zeros((count, 0))
-        points = np.column_stack([self.draws.pooled(name) for name in self.definition.shapes])
+        points = self.definition.points(self.draws)
         return points[np.arange(count) * len(points) // count]
 
     def _paths(self, points: np.ndarray, horizon: float) -> Iterator[Path]:

@@ -43,8 +43,9 @@ class PartialFit:
             flattest = np.linalg.eigh(np.nan_to_num(maximum.local.expected))[1][:, 0]
             raise InputError(
                 f"With kappa = {kappa:.4g} the partial likelihood has no finite maximum in "
-                f"`{covariates.names[np.abs(flattest).argmax()]}`: it separates the events from those at risk, "
-                "or never varies among them. Remove it, or use `BetaProcessModel`, whose prior keeps it finite."
+                f"`{covariates.names[np.abs(flattest).argmax()]}`: it separates the events from those "
+                "at risk, or never varies among them. Remove it, or use `BetaProcessModel`, "
+                "whose prior keeps it finite."
             )
         return cls(study, covariates, kappa, likelihood, maximum, profile)
 
@@ -66,7 +67,7 @@ class PartialFit:
         return pd.Series(np.sqrt(np.diag(self.covariance)), self.coef.index, name="se")
 
     def normal_limit(self) -> pd.DataFrame:
-        """The `mean` and `sd` that the posterior tends to. Where kappa is estimated, its error is included."""
+        """The `mean` and `sd` that the posterior tends to, with the error of an estimated kappa."""
         if not self._profile:
             return pd.DataFrame({"mean": self.coef, "sd": self.se})
         information = self._likelihood.at(self._maximum.point, self.kappa, with_kappa=True).expected

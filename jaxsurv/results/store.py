@@ -117,17 +117,23 @@ def read(path: str | os.PathLike[str], families: Families) -> tuple[Described, D
 
 
 def _from_tree(tree: "xr.DataTree", header: dict[str, Any], families: Families) -> tuple[Described, Draws]:
+    def array(path: str) -> np.ndarray:
+        return np.asarray(tree[path].values)
+
     columns = {}
     for k, (name, levels) in enumerate(header["columns"]):
-        values = tree[f"data/column_{k}"].values
+        values = array(f"data/column_{k}")
         columns[name] = values if levels is None else pd.Categorical.from_codes(values, levels)
     latents = {}
     for name, group in _variable_names(list(header["latents"])).items():
-        values, places = (tree[f"latent/{group}/{key}"].values for key in ("value", "place"))
+        values, places = (array(f"latent/{group}/{key}") for key in ("value", "place"))
         latents[name] = LatentDraws(values, places=places, **header["latents"][name])
     draws = Draws(
-        {name: tree["posterior"][key].values for name, key in _variable_names(header["parameters"]).items()},
-        tree["diagnostics/value"].values,
+        {
+            name: tree["posterior"].data_vars[key].values
+            for name, key in _variable_names(header["parameters"]).items()
+        },
+        array("diagnostics/value"),
         latents,
         {str(name): values.values for name, values in tree["sample_stats"].data_vars.items()},
         Sampling(**header["sampling"] | {"problems": tuple(header["sampling"]["problems"])}),

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from jaxsurv.errors import InputError, check_choice
 from jaxsurv.spec.options import Checked, FitOptions, Real, Whole
@@ -20,7 +20,7 @@ def _flatten(table: Any) -> Any:
     """TOML reads an unquoted key such as gp.sd as a table within a table."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = _flatten(value)
         flat |= {f"{key}.{k}": v for k, v in inner.items()} if isinstance(value, dict) else {key: value}
@@ -43,7 +43,7 @@ class FitConfig(Checked):
     intercept: StrictBool = False
     missing: str = "error"
     encoding: str | None = None
-    priors: Annotated[dict[str, str], BeforeValidator(_flatten)] = {}
+    priors: Annotated[dict[str, str], BeforeValidator(_flatten)] = Field(default_factory=dict)
     fit: FitOptions = FitOptions()
 
     @model_validator(mode="after")
