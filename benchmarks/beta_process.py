@@ -11,6 +11,8 @@ import jaxsurv as js
 from benchmarks.harness import Row, fit_row, in_fresh_process, publish
 
 COVARIATES = 10
+# One coefficient is tabulated, and by default gets more chains than Gibbs; several are not.
+MELANOMA = {"thickness": ("thickness", (None, 4)), "4 covariates": ("thickness + ulcer + sex + age", (None,))}
 SIZES = (10_000, 100_000, 1_000_000)
 TIES = {"no ties": 0, "100 times": 100}
 
@@ -52,14 +54,13 @@ def main() -> None:
         }
         return publish("beta_process_million", rows)
     rows = {}
-    for name, terms in {"melanoma": "thickness", "4 covariates": "thickness + ulcer + sex + age"}.items():
-        hmc, gibbs = (
-            in_fresh_process(melanoma, terms=terms, sampler=kind, draws=1000) for kind in ("hmc", "gibbs")
-        )
-        rows |= {
-            f"{name}, HMC": hmc | {"ESS/s over Gibbs": hmc["ESS/s"] / gibbs["ESS/s"]},
-            f"{name}, Gibbs": gibbs,
-        }
+    for name, (terms, chain_counts) in MELANOMA.items():
+        gibbs = rows[f"{name}, Gibbs"] = in_fresh_process(melanoma, terms=terms, sampler="gibbs", draws=1000)
+        for chains in chain_counts:
+            hmc = in_fresh_process(melanoma, terms=terms, chains=chains, draws=1000)
+            rows[f"{name}, HMC, {hmc['chains']} chains"] = hmc | {
+                "ESS/s over Gibbs": hmc["ESS/s"] / gibbs["ESS/s"]
+            }
     for name, levels in TIES.items():
         for n in SIZES:  # the same short run at every size
             rows[f"{name}, n = {n:,}"] = in_fresh_process(simulated, n=n, levels=levels, chains=1, draws=50)

@@ -14,6 +14,7 @@ from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.pilot import first_guess
 from jaxsurv.beta_process.resolution import Resolution, check_rounding
 from jaxsurv.beta_process.table import tabulate
+from jaxsurv.beta_process.target import log_prior
 
 MELANOMA = "Surv(time, status) ~ thickness"
 LINKS = {
@@ -194,7 +195,7 @@ def test_the_table_of_one_coefficient(priors, x64):
     definition = js.BetaProcessModel(MELANOMA, js.datasets.melanoma(), priors=priors).definition
     table, x = tabulate(definition, first_guess(definition)), definition.x[:, 0]
 
-    def log_prior(gamma):
+    def expected_prior(gamma):
         if priors == "jeffreys":
             return np.log(np.mean((x / (1 + np.exp(gamma * x))) ** 2)) / 2
         return -2 * np.log1p(((gamma - 0.5) / 0.2) ** 2 / 3) if priors else -((gamma * x.std() / 5) ** 2) / 2
@@ -203,4 +204,18 @@ def test_the_table_of_one_coefficient(priors, x64):
     found = jax.jit(jax.vmap(lambda point, table: table.log_density(point), (0, None)))(
         (gammas[:, None] - table.centre) / table.radius, table
     )
-    assert np.ptp(found - np.array([log_marginal(definition, g) + log_prior(g) for g in gammas])) < 1e-6
+    assert np.ptp(found - np.array([log_marginal(definition, g) + expected_prior(g) for g in gammas])) < 1e-6
+
+
+def test_an_intercept_and_a_chosen_centre():
+    formula, data = simulate(20, levels=5)
+    options = {"intercept": True, "centre": {"x0": 2}, "prior_hazard": 0.4}
+    expected = Reference(data, lambda t: 1, lambda t: 0.4 * t).log_marginal(0.7 * (data["x0"] - 2) + 1.5)
+    definition = js.BetaProcessModel(formula, data, **options).definition
+    assert log_marginal(definition, [0.7, 1.5]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_jeffreys_prior_of_several_coefficients(x64):
+    x, gamma = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1e3, 1e-2], np.array([1, -2e-3, 40])
+    information = np.mean([np.outer(row, row) / (1 + np.exp(row @ gamma)) ** 2 for row in x], axis=0)
+    assert float(log_prior(gamma, x.T, None)) == pytest.approx(np.linalg.slogdet(information)[1] / 2)
