@@ -41,7 +41,8 @@ def log_likelihood(
 
 
 def _at_risk(exit: Array, intervals: int) -> Array:
-    return jnp.clip(exit - jnp.arange(intervals, dtype=exit.dtype)[:, None], 0, 1)
+    """(interval, row): the share of each interval spent at risk."""
+    return jnp.clip(exit[0] - jnp.arange(intervals, dtype=exit.dtype)[:, None] + exit[1], 0, 1)
 
 
 def _interval_hazards(paths: Array, x: Array, exit: Array) -> Array:
@@ -75,22 +76,38 @@ class Link(eqx.Module):
         return jnp.einsum("tk,tkr->tr", near, self.weight).ravel()
 
 
+class Patterns(eqx.Module):
+    """When the varying columns take few values, a row's cumulative hazard is looked up in a small table."""
+
+    x: Any  # (column, pattern)
+    look_up: Link  # interpolates between the table's entries at two cuts
+
+    def __call__(self, paths: Array) -> Array:
+        cumulative = (
+            jnp.exp(self.x.T @ paths) @ jnp.tri(paths.shape[1] + 1, paths.shape[1], -1, paths.dtype).T
+        )
+        return self.look_up(cumulative.ravel())
+
+
 class Rows(Blocks):
     """One block of rows, or with leading axes on every array, all of them.
 
     A block is cut into equal groups, and a group's rows exit within its first `reach` intervals.
     """
 
-    exit: Any  # (row,): the number of whole intervals survived, plus the fraction of the next
+    exit: Any  # (2, row): the number of whole intervals survived, and the fraction of the next
     events: Any  # (row,)
     weight: Any  # (row,): how many subjects the row stands for; 0 for padding
     varying: Any  # (column, row), the first column being ones
     constant: Any  # (column, row)
     links: tuple[Link, ...]
+    patterns: Patterns | None
     reach: tuple[int, ...] = eqx.field(static=True)
 
     def hazard_sum(self, effects: Effects) -> Array:
         """Each row's cumulative hazard, before the factor that `shift` gives."""
+        if self.patterns is not None:
+            return self.patterns(effects.paths)
         if len(self.varying) == 1:
             return jnp.exp(effects.paths[0]) @ _at_risk(self.exit, effects.paths.shape[1])
         groups = zip(

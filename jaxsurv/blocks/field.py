@@ -12,7 +12,8 @@ from jax.scipy.stats import multivariate_normal
 from numpy.polynomial.chebyshev import chebvander
 
 from jaxsurv.blocks.centring import bounded_sd, partially_centre
-from jaxsurv.blocks.random import Curvature
+from jaxsurv.blocks.random import Adapted, Curvature
+from jaxsurv.blocks.ridge import ridge_log_sds
 from jaxsurv.numerics.polynomials import chebyshev_basis
 from jaxsurv.numerics.range_table import JITTER, RangeTable
 from jaxsurv.numerics.span import Span, chebyshev_fit, chebyshev_nodes
@@ -40,16 +41,19 @@ class Field(eqx.Module):
         root: RangeTable,
         span: Span,
         information: np.ndarray,
-        sd: float,
+        log_hypers: np.ndarray,
         curvature: Curvature,
         dtype: Any,
-    ) -> "Field":
+    ) -> Adapted:
         """Centre on W's conditional mean. `information` holds a row for each node."""
+        log_sds = ridge_log_sds(information, span, log_hypers)
+        sd = np.exp(log_sds)[:, None]
         stiffness = 1 + sd**2 * information
         pull = _conditional_mean(root, stiffness, sd, curvature) * stiffness
         at_nodes = np.log(information + 1e-9), pull
         series = [chebyshev_fit(values).astype(dtype) for values in at_nodes]
-        return cls(root, np.array([span.low, span.high]), *series)
+        field = cls(root, np.array([span.low, span.high]), *series)
+        return Adapted(field, np.mean(stiffness - 1, axis=0), (span, log_sds))
 
     @property
     def size(self) -> int:
@@ -64,7 +68,9 @@ class Field(eqx.Module):
         return self.root.apply(basis, sd * u), log_density
 
 
-def _conditional_mean(root: RangeTable, stiffness: np.ndarray, sd: float, curvature: Curvature) -> np.ndarray:
+def _conditional_mean(
+    root: RangeTable, stiffness: np.ndarray, sd: np.ndarray, curvature: Curvature
+) -> np.ndarray:
     """E(u) / sd at every node at once, by conjugate gradients with `stiffness` as the preconditioner."""
     nodes = len(stiffness)
     basis = chebvander(chebyshev_nodes(nodes), nodes - 1)
@@ -72,7 +78,7 @@ def _conditional_mean(root: RangeTable, stiffness: np.ndarray, sd: float, curvat
     mean, direction, previous = np.zeros_like(residual), np.zeros_like(residual), np.ones((nodes, 1))
     for _ in range(200):
         size = np.sum(residual**2 / stiffness, axis=1, keepdims=True)
-        if max(sd, 0.1) ** 2 * size.max() < 1e-2:  # the error in posterior sds, squared and summed
+        if np.max(sd.clip(0.1) ** 2 * size) < 1e-2:  # the error in posterior sds, squared and summed
             break
         direction = residual / stiffness + size / previous * direction
         product = direction + sd**2 * root.backward(basis, curvature.times(root.forward(basis, direction)))

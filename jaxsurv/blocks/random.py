@@ -1,12 +1,13 @@
 """What the engine asks of a random term. A new kind of term implements these two protocols."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jax import Array
 from scipy import sparse
 
+from jaxsurv.numerics.span import Span
 from jaxsurv.numerics.vecchia import sparse_rows
 
 
@@ -62,6 +63,12 @@ class Projection:
         return sparse_rows(self.index, self.weight, self.units)
 
 
+class Adapted(NamedTuple):
+    latent: Any
+    strength: np.ndarray  # how far the data outweigh the prior in each coordinate
+    ridge: tuple[Span, np.ndarray] | None = None  # the log sd that the data favour at each node of a span
+
+
 class Term(Protocol):
     """A random term on the host, during set-up."""
 
@@ -73,6 +80,6 @@ class Term(Protocol):
         """The mean variance that the term's values omit."""
         ...
 
-    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Latent, np.ndarray]:
-        """Coordinates fitted to `curvature`, and how far the data outweigh the prior in each of them."""
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> Adapted:
+        """Coordinates fitted to `curvature`."""
         ...

@@ -15,7 +15,8 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from jaxsurv.blocks.centring import bounded_sd, partially_centre
-from jaxsurv.blocks.random import Curvature
+from jaxsurv.blocks.random import Adapted, Curvature
+from jaxsurv.blocks.ridge import ridge_log_sds
 from jaxsurv.numerics.polynomials import chebyshev_basis
 from jaxsurv.numerics.span import Span, chebyshev_fit
 from jaxsurv.numerics.staged_solve import Schedule, predictions
@@ -51,12 +52,16 @@ class SparseField(eqx.Module):
         log_hypers: np.ndarray,
         curvature: Curvature,
         dtype: Any,
-    ) -> tuple["SparseField", np.ndarray]:
-        """The field, and how far the data outweigh the prior in each coordinate."""
+    ) -> Adapted:
         sd, lumped = np.exp(min(log_hypers[0], 3)), np.asarray(curvature.precision.sum(1)).clip(0)
         own, average = (lumped + curvature.precision.diagonal()) / 2, lumped / lumped.sum()
 
-        def at_node(weights: np.ndarray, log_step: np.ndarray) -> tuple[np.ndarray, float]:
+        node = np.argmin(np.abs(np.log(span.nodes(len(table.weights))) - log_hypers[1]))
+        nearest = sparse_rows(table.parents, table.weights[node], len(own))
+        passed = _passed_down(nearest, ends, own, sd * np.exp(table.log_sd[node]))
+        log_sds = ridge_log_sds(passed * np.exp(2 * table.log_sd), span, log_hypers)
+
+        def at_node(weights: np.ndarray, log_step: np.ndarray, sd: float) -> tuple[np.ndarray, float]:
             matrix, step = sparse_rows(table.parents, weights, len(own)), np.exp(log_step)
             information = _passed_down(matrix, ends, own, sd * step) + 1e-9
             shrink = 1 / (1 + information * (sd * step) ** 2)
@@ -67,13 +72,14 @@ class SparseField(eqx.Module):
         with ThreadPoolExecutor() as pool:
             series, mean = (
                 chebyshev_fit(np.array(a))
-                for a in zip(*pool.map(at_node, table.weights, table.log_sd), strict=True)
+                for a in zip(*pool.map(at_node, table.weights, table.log_sd, np.exp(log_sds)), strict=True)
             )
         schedule = Schedule.of(table.parents, ends)
         weights = np.pad(chebyshev_fit(table.weights).swapaxes(1, 2), ((0, 0), (0, 0), (0, schedule.width)))
         arrays = (array.astype(dtype) for array in (weights, series, average))
         field = cls(schedule, np.array([span.low, span.high]), *arrays, mean, lumped.sum())
-        return field, np.r_[np.inf, sd**2 * np.exp(2 * series[0, 0] + series[0, 2])]
+        strength = np.r_[np.inf, passed * (sd * np.exp(table.log_sd[node])) ** 2]
+        return Adapted(field, strength, (span, log_sds))
 
     @property
     def size(self) -> int:

@@ -159,6 +159,10 @@ def _new_blocks(term: list[int], factors: set[int], spanned: set[frozenset[int]]
 def _check_names(names: tuple[str, ...]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The formula gives {quoted(repeated)} twice. Write each variable in one way only.")
-    reserved = {*_RESERVED, *(name + suffix for name in (*names, "baseline") for suffix in _WALK_SUFFIXES)}
+    reserved = {
+        *_RESERVED,
+        "baseline.at_means",
+        *(name + suffix for name in (*names, "baseline") for suffix in _WALK_SUFFIXES),
+    }
     if taken := [name for name in names if name in reserved]:
         raise InputError(f"{quoted(taken)} is the name of a model parameter. Rename the column.")

@@ -24,6 +24,7 @@ class Cohort:
     weight: np.ndarray  # (row,)
     x: np.ndarray  # (column, row)
     to_data: np.ndarray  # (design column, column): from effects of these columns to those of the design's
+    intervals: int
 
     @classmethod
     def of(cls, definition: Definition, mergeable: bool, dtype: Any) -> "Cohort":
@@ -46,18 +47,23 @@ class Cohort:
         for start in range(0, len(source), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             x[:, rows] = ((study.x[source[rows]] - definition.scaling.mean) @ to_data).T
-        return cls(source, interval, fraction, events, weight, x, to_data)
+        return cls(source, interval, fraction, events, weight, x, to_data, definition.intervals)
 
     def __len__(self) -> int:
         return len(self.source)
 
 
+def equal_rows(columns: list[np.ndarray]) -> np.ndarray:
+    """A label from 0 for each set of rows that agree in every column."""
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return table.groupby(list(table), sort=False).ngroup().to_numpy()
+
+
 def _groups(x: np.ndarray, source: np.ndarray, keys: list[np.ndarray]) -> np.ndarray | None:
-    """A label for each set of equal rows, or None if a sample shows that there are next to none."""
+    """`equal_rows` of the design and the keys, or None if a sample shows that there are next to none."""
 
     def label(rows: slice) -> np.ndarray:
-        table = pd.DataFrame(dict(enumerate([*(key[rows] for key in keys), *x[source[rows]].T])))
-        return table.groupby(list(table), sort=False).ngroup().to_numpy()
+        return equal_rows([*(key[rows] for key in keys), *x[source[rows]].T])
 
     sample = label(slice(None, None, -(-len(source) // _SAMPLE)))
     return label(slice(None)) if sample.max() + 1 < 0.995 * len(sample) else None

@@ -84,7 +84,9 @@ def _set_up(
     methods = (
         dict.fromkeys(places, field.method | {"moves": list(map(list, resolved.moves))}) if field else {}
     )
-    return Prepared(mode.posterior, mode.frame, watched, places, methods, {"priors": priors})
+    return Prepared(
+        mode.posterior, resolved.pilot or mode.frame, watched, places, methods, {"priors": priors}
+    )
 
 
 def _with_one_field(draws: Draws) -> Draws:

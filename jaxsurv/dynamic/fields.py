@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from jaxsurv.blocks.field import Field
 from jaxsurv.blocks.leftover import Knots, Leftover, SharedLeftovers
-from jaxsurv.blocks.random import Curvature, Latent, Projection, Term
+from jaxsurv.blocks.random import Adapted, Curvature, Projection, Term
 from jaxsurv.blocks.sparse_field import SparseField
 from jaxsurv.data.geometry import Sites, along_curve
 from jaxsurv.dynamic.projection import Kriging, place_knots
@@ -43,7 +43,7 @@ class DenseFactor:
         self._root: TabulatedRoot | None = None
         self._references: list[float] = []
 
-    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Any, np.ndarray]:
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> Adapted:
         sd, log_range = np.exp(min(log_hypers[0], 3)), np.clip(log_hypers[1], self.span.low, self.span.high)
         curvatures = curvature.precision, curvature.explained
         moved = len(self._references) == 1 and abs(log_range - self._references[0]) > 0.7
@@ -54,8 +54,7 @@ class DenseFactor:
                 self.kernel, distance, self.span, np.exp(log_range), *curvatures, xp, self.dtype
             )
         information = self._root.information(*curvatures)
-        field = Field.adapted(self._root.table, self.span, information, sd, curvature, self.dtype)
-        return field, sd**2 * information.mean(0)
+        return Field.adapted(self._root.table, self.span, information, log_hypers, curvature, self.dtype)
 
     @property
     def method(self) -> tuple[str, dict[str, Any]]:
@@ -72,7 +71,7 @@ class SparseFactor:
         self._table: Regressions | None = None
         self._bias = np.nan
 
-    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Any, np.ndarray]:
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> Adapted:
         self._table = self._table or tabulate_regressions(self.kernel, self.places, self._parents, self.span)
         return SparseField.adapted(self._table, self.ends, self.span, log_hypers, curvature, self.dtype)
 
@@ -113,22 +112,22 @@ class _FieldTerm:
 class KnotTerm(_FieldTerm):
     factor: DenseFactor | SparseFactor
 
-    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Latent, np.ndarray]:
-        field, strength = self.factor.adapt(log_hypers, curvature)
-        return Knots(field, self.omitted), strength
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> Adapted:
+        adapted = self.factor.adapt(log_hypers, curvature)
+        return adapted._replace(latent=Knots(adapted.latent, self.omitted))
 
 
 @dataclass(eq=False, kw_only=True)
 class SharedTerm(_FieldTerm):
     scale: np.ndarray
 
-    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> tuple[Latent, np.ndarray]:
+    def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> Adapted:
         assert self.omitted is not None
         information, pull = (
             a.astype(self.scale.dtype) for a in (curvature.precision.diagonal(), curvature.linear)
         )
         strength = information * self.scale**2 * self.leftover(log_hypers)
-        return SharedLeftovers(self.omitted, self.scale, information, pull), strength
+        return Adapted(SharedLeftovers(self.omitted, self.scale, information, pull), strength)
 
 
 class Representation:

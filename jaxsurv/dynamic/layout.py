@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from jaxsurv.blocks.random import Projection
-from jaxsurv.dynamic.cohort import Cohort
+from jaxsurv.dynamic.cohort import Cohort, equal_rows
 from jaxsurv.inference.device import Plan
-from jaxsurv.likelihood import TILE, Link, Rows
+from jaxsurv.likelihood import TILE, Link, Patterns, Rows
 
 _GROUPS = 4
 _GROUPED_FROM = 3000  # rows; each group is compiled separately, which only this many repay
+_MOST_PATTERNS = 128
 _WIDEST_TILE = 48  # values that a tile may draw on, beyond which a look-up for each row is faster
 
 
@@ -24,7 +25,10 @@ class Layout:
     @classmethod
     def of(cls, cohort: Cohort, varying: int, projections: Sequence[Projection], plan: Plan) -> "Layout":
         count, dtype = len(cohort), cohort.x.dtype
-        groups = _GROUPS if varying and count >= _GROUPED_FROM else 1
+        worth_it = varying and count >= _GROUPED_FROM
+        # On a GPU, adding into a small table from many threads costs more than the sum that it saves.
+        patterns = _few_patterns(cohort.x[:varying]) if worth_it and plan.on_cpu else None
+        groups = _GROUPS if worth_it and not patterns else 1
         blocks = -(-count // (plan.shards * plan.block_rows)) * plan.shards
         padding = blocks * groups * TILE * _rounded_up(-(-count // (blocks * groups * TILE))) - count
 
@@ -45,12 +49,13 @@ class Layout:
         for k, column in enumerate(cohort.x):
             x[:, 1 + k] = column[order]
         rows = Rows(
-            exit=(cohort.interval + cohort.fraction).astype(dtype)[order],
+            exit=np.stack([cohort.interval[order], cohort.fraction[order]], axis=1, dtype=dtype),
             events=cohort.events.astype(dtype)[order],
             weight=cohort.weight.astype(dtype)[order] * real,
             varying=x[:, : 1 + varying],
             constant=x[:, 1 + varying :],
             links=tuple(_link(projection, order, dtype) for projection in projections),
+            patterns=patterns and _looked_up(cohort, *patterns, order),
             reach=reach,
         )
         by_shard = jax.tree.map(lambda a: a.reshape(plan.shards, blocks // plan.shards, *a.shape[1:]), rows)
@@ -65,6 +70,22 @@ def _rounded_up(count: int) -> int:
     """To four binary digits, so that data sets of like size share a compilation."""
     step = 1 << max(count.bit_length() - 4, 0)
     return -(-count // step) * step
+
+
+def _few_patterns(x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct rows of `x` (column, row), and which each row is, unless there are many."""
+    if np.unique(x[:, :: -(-x.shape[1] // 2000)], axis=1).shape[1] > _MOST_PATTERNS:
+        return None
+    pattern = equal_rows(list(x))
+    first = np.unique(pattern, return_index=True)[1]
+    return (x[:, first], pattern) if len(first) <= _MOST_PATTERNS else None
+
+
+def _looked_up(cohort: Cohort, x: np.ndarray, pattern: np.ndarray, order: np.ndarray) -> Patterns:
+    before = pattern * (cohort.intervals + 1) + cohort.interval
+    ends = Projection(np.c_[before, before + 1], np.c_[1 - cohort.fraction, cohort.fraction], 0)
+    with_ones = np.vstack([np.ones_like(x[:1]), x])
+    return Patterns(np.tile(with_ones, (len(order), 1, 1)), _link(ends, order, x.dtype))
 
 
 def _link(projection: Projection, order: np.ndarray, dtype: np.dtype) -> Link:

@@ -13,7 +13,8 @@ from jaxsurv.dynamic.fields import Representation, SparseFactor
 from jaxsurv.dynamic.ranges import first_span, span_round
 from jaxsurv.dynamic.setup import Estimate, Mode, Setup
 from jaxsurv.inference.device import Plan
-from jaxsurv.inference.hmc import HMC
+from jaxsurv.inference.diagnostics import diagnose
+from jaxsurv.inference.hmc import HMC, Progress
 from jaxsurv.inference.kernel import Kernel
 from jaxsurv.inference.trace import PARAMETERS
 from jaxsurv.numerics.span import Span
@@ -23,7 +24,7 @@ MOST_WITHOUT_KNOTS = 20_000  # sites; with fewer, finding a number of knots cost
 FIRST_KNOTS = 1000
 REFINEMENT = 3
 # The error falls at least as fast as the knots grow, so what remains is under half of the last move.
-SETTLED = 0.4  # posterior sds
+SETTLED = 0.2  # posterior sds, beyond two Monte Carlo errors, which together make about 0.4
 RANGE_BIAS = 0.15  # posterior sds, from too few neighbours in a sparse factor
 _PILOT_DRAWS = 300  # in all chains together
 
@@ -32,6 +33,7 @@ _PILOT_DRAWS = 300  # in all chains together
 class Resolved:
     mode: Mode
     field: Representation | None = None
+    pilot: Progress | None = None  # a warmed-up sampler on this posterior
     moves: tuple[tuple[int, float], ...] = ()  # each number of knots after the first, and how far it moved
 
 
@@ -70,18 +72,20 @@ def resolve(
     names = flat_names(definition.shapes)
     count, (resolved, draws) = FIRST_KNOTS, _pilot(at(FIRST_KNOTS, widest, None), plan, stages)
     while True:
-        ranges = draws[:, names.index("gp.range")]
+        ranges = draws[..., names.index("gp.range")]
         count, at_range = REFINEMENT * count, float(np.median(ranges))
         finer = at(count if 2 * count < len(sites) else None, span or span_round(ranges, widest), resolved)
         if 2 * count >= len(sites):
             return replace(finer, moves=resolved.moves)
         finer, finer_draws = _pilot(finer, plan, stages)
-        moved = np.abs(finer_draws.mean(0) - draws.mean(0)) / finer_draws.std(0)
+        spread = finer_draws.std((0, 1))
+        moved = np.abs(finer_draws.mean((0, 1)) - draws.mean((0, 1))) / spread
+        noise = np.sqrt(1 / diagnose(draws).ess_bulk + 1 / diagnose(finer_draws).ess_bulk).clip(max=0.12)
         stages.note(
             f"{count:,} knots moved the posterior by {moved.max():.2f} sd, in {names[moved.argmax()]}"
         )
         resolved, draws = replace(finer, moves=(*resolved.moves, (count, float(moved.max())))), finer_draws
-        if moved.max() < SETTLED:
+        if np.all(moved < SETTLED + 2 * noise):
             return resolved
 
 
@@ -95,12 +99,11 @@ def _carried_over(coarser: Resolved, field: Representation) -> Estimate:
 
 
 def _pilot(resolved: Resolved, plan: Plan, stages: Stages) -> tuple[Resolved, np.ndarray]:
-    """A short run's draws (draw, parameter), and the frame that its warm-up found."""
+    """A short run's draws (chain, draw, parameter), and its sampler."""
     stages.enter("resolution")
     sampler = HMC(Kernel(resolved.mode.posterior, plan), resolved.mode.frame, seed=0)
     while sampler.warming:
         sampler.warm_up()
     draws = [plan.fetch(sampler.draw()[0][PARAMETERS]) for _ in range(max(_PILOT_DRAWS // plan.chains, 25))]
-    stages.note(f"{sampler.tuning}")
     stages.enter("set-up")
-    return replace(resolved, mode=replace(resolved.mode, frame=sampler.frame)), np.concatenate(draws)
+    return replace(resolved, pilot=sampler.snapshot()), np.stack(draws, axis=1)

@@ -13,6 +13,7 @@ from scipy import linalg
 
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Curvature, Term
+from jaxsurv.blocks.ridge import Ridge
 from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
@@ -124,18 +125,21 @@ class Setup:
             self.plan.side_by_side(surface.compilations())
             stages.enter("set-up")
             point, gain = surface.climb(frame := surface.frame_at(point, dense[:leading], widths))
-            estimate = self._estimate(point, surface.report(point))
+            estimate = self._estimate(point, surface.report(point), posterior.coordinates.ridges)
             widths = (0.2 * np.linalg.norm(frame.root[:hypers], axis=1)).clip(1e-3, 0.1)
             logger.debug("round %d gained %.1f, with scores %s", round_, gain, estimate.scores.round(2))
             if trusted and gain < 2:
                 break
-        return Mode(posterior, surface.frame_at(point, dense, widths), estimate)
+        return Mode(posterior, surface.skewed(surface.frame_at(point, dense, widths)), estimate)
 
-    def _estimate(self, point: np.ndarray, report: dict[str, np.ndarray]) -> Estimate:
+    def _estimate(
+        self, point: np.ndarray, report: dict[str, np.ndarray], ridges: Sequence[Ridge]
+    ) -> Estimate:
         count = len(self.constant_to_data)
         constant, _, paths = np.split(report[PARAMETERS], [count, count + len(self.hypers)])
+        scores = point[: len(self.hypers)]
         return Estimate(
-            scores=point[: len(self.hypers)],
+            scores=scores + sum(ridge.on_host(self.scores.log_values(scores)) for ridge in ridges),
             paths=paths.reshape(self.paths, -1) / self.path_to_data[:, None],
             constant=np.linalg.solve(self.constant_to_data, constant),
             random=tuple(report[term.name].astype(float) for term in self.terms),
@@ -157,20 +161,24 @@ class Setup:
         precision, crosses = self._level_curvature(information)
         lower = np.linalg.cholesky(precision + self.first.precision + 1e-9 * np.diag(np.diag(precision)))
         level_root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
-        terms, strengths = [], []
+        terms, strengths, ridges = [], [], []
         for term, matrix, cross, values in zip(
             self.terms, self.matrices, crosses, estimate.random, strict=True
         ):
             explained, places = level_root.T @ cross, self._places(term)
             curvature = Curvature.at(values, (matrix.T * information) @ matrix, explained, score @ matrix)
-            latent, strength = term.adapt(log_hypers[places], curvature)
+            latent, strength, ridge = term.adapt(log_hypers[places], curvature)
+            if ridge:
+                ridges.append(Ridge.through(log_hypers, tuple(places), *ridge, self.scores))
             shear = (level_root @ explained).astype(self.cohort.x.dtype)
             terms.append(RandomTerm(latent, shear, watched_units(len(values)), tuple(places), term.name))
             strengths.append(strength)
             levels = levels + shear @ values
 
         stretch = Stretch.at(log_hypers, self.likelihood.frailty, information, self.cohort.weight)
-        coordinates = Coordinates(self.scores, levels, level_root, walks, tuple(terms), stretch)
+        coordinates = Coordinates(
+            self.scores, levels, level_root, walks, tuple(terms), stretch, tuple(ridges)
+        )
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data
         )

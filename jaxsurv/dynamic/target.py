@@ -11,6 +11,7 @@ from jax import Array
 from jaxsurv.blocks.centring import bounded_sd
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Latent
+from jaxsurv.blocks.ridge import Ridge
 from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
@@ -47,6 +48,7 @@ class Coordinates(eqx.Module):
     walks: Walks
     terms: tuple[RandomTerm, ...]
     stretch: Stretch
+    ridges: tuple[Ridge, ...]
 
     @property
     def sizes(self) -> list[int]:
@@ -60,6 +62,8 @@ class Coordinates(eqx.Module):
     def __call__(self, point: Array) -> tuple[Values, Array]:
         """The values, and the log-density of all but the first interval's coefficients."""
         scores, levels, steps, *standards = jnp.split(point, list(accumulate(self.sizes[:-1])))
+        for ridge in self.ridges:
+            scores = ridge(scores, self.scores(scores)[0])
         log_hypers, log_density = self.scores(scores)
         log_stretch = self.stretch(log_hypers)
         stretch, log_density = jnp.exp(log_stretch), log_density + len(levels) * log_stretch

@@ -38,7 +38,8 @@ def _diagnose(draws: np.ndarray, superchains: int) -> np.ndarray:
     half = draws.shape[2] // 2
     halves = np.stack([draws[..., :half], draws[..., -half:]], axis=2).reshape(len(draws), -1, half)
     scores, ordered = _normal_scores(halves)
-    low, middle, high = np.quantile(ordered, [0.05, 0.5, 0.95], axis=1)[..., None, None]
+    low, high = np.quantile(draws, [0.05, 0.95], axis=(1, 2), keepdims=True)
+    middle = np.median(ordered, axis=1)[:, None, None]
     folded = _normal_scores(np.abs(halves - middle))[0]
     tails = np.minimum(_ess(halves <= low), _ess(halves <= high))
     return np.stack(

@@ -42,17 +42,26 @@ class Progress(NamedTuple):
 class HMC:
     """Every chain takes the same number of steps, so none waits for another."""
 
-    def __init__(self, kernel: Kernel, frame: Frame, seed: int) -> None:
+    def __init__(self, kernel: Kernel, start: Frame | Progress, seed: int) -> None:
+        """`start` is a frame to warm up in, or the progress of an earlier run on the same target."""
         self.kernel, self.plan, self.seed, self.chains = kernel, kernel.plan, seed, kernel.chains
         self.superchains = SUPERCHAINS if self.chains >= NESTED_FROM and self.chains % SUPERCHAINS == 0 else 0
-        self.tuning = Tuning()
-        starts = np.random.default_rng(seed).normal(size=(self.superchains or self.chains, len(frame.shift)))
+        if isinstance(start, Progress):
+            self.restore(start)
+        else:
+            self.tuning = Tuning()
+            self._scatter(start)
+
+    def _scatter(self, frame: Frame) -> None:
+        starts = np.random.default_rng(self.seed).normal(
+            size=(self.superchains or self.chains, len(frame.shift))
+        )
         if self.superchains:  # nested R-hat needs shared starts that lie far apart
             starts[:, frame.dense] *= 1.5
         starts = np.repeat(starts, self.chains // len(starts), axis=0)
         for _ in range(20):
             self._enter(frame, starts)
-            _, values, gradients = kernel.plan.fetch(self.state)
+            _, values, gradients = self.plan.fetch(self.state)
             # A start far out in a curved posterior can be so steep that no step leaves it.
             if not (steep := ~(np.mean(gradients**2, axis=1) < 25) | ~np.isfinite(values)).any():
                 break
@@ -106,7 +115,10 @@ class HMC:
             positions = frame.whiten(self.frame.points(positions))
             # A wide direction is also a curved one, which repays going a little further.
             length = _QUARTER_TURN * max(widest, 1) * float(np.clip(widest - 0.05, 1, 1.25))
-            if tuning.step_size > 0.7 and widest < 1.2:  # as good as Gaussian already
+            # A posterior that is nearly Gaussian does not repay another refit, least of all with costly draws.
+            if tuning.stretch == 1 and widest < (
+                1.4 if self.plan.large else 1.2 if tuning.step_size > 0.7 else 0
+            ):
                 window = len(_WINDOWS) - 1
         self._enter(frame, positions)
         self.tuning = tuning._replace(window=window, age=0, length=length)

@@ -64,10 +64,14 @@ def _transition(
 ) -> tuple[State, Outcome]:
     kernel = hmc.build_kernel(split_integrator)
 
+    def log_density(y: Array) -> Array:
+        point, log_volume = frame(y)
+        return target.log_density(point) + log_volume
+
     def of_chain(key: Array, state: State, size: Array) -> tuple[State, Outcome]:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
         mass = jnp.ones_like(state.position)
-        state, info = kernel(key, state, lambda y: target.log_density(frame(y)), size, mass, steps)
+        state, info = kernel(key, state, log_density, size, mass, steps)
         end = info.proposal
         return state, Outcome(
             info.acceptance_rate, info.is_divergent, State(end.position, end.logdensity, end.logdensity_grad)
@@ -77,7 +81,7 @@ def _transition(
 
 
 def _report(positions: Array, frame: Frame, target: Target, at_once: int) -> dict[str, Array]:
-    return over_chains(lambda y: target.report(frame(y)), at_once, positions)
+    return over_chains(lambda y: target.report(frame(y)[0]), at_once, positions)
 
 
 @cache

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxsurv.inference.frame import Frame
+from jaxsurv.inference.frame import Frame, Skew
 from jaxsurv.inference.kernel import Kernel
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=8, scale_init_precond=False)
@@ -63,6 +63,21 @@ class Surface:
         hessian = (hessian + hessian.T) / 2
         hessian[: self.hypers, : self.hypers] -= coupling @ coupling.T
         return frame._replace(shift=point, root=_covariance_root(hessian), coupling=coupling)
+
+    def skewed(self, frame: Frame) -> Frame:
+        """With each hyperparameter skewed so that the density falls by two at equal distances either way."""
+        sds = np.linalg.norm(frame.root[: self.hypers], axis=1)
+        steps = np.linspace(0.75, 3.75, 4)
+        top, amounts = self(frame.shift[None])[0][0], np.zeros(self.hypers)
+        for k, sd in enumerate(sds):
+            y = np.zeros((2 * len(steps), self.size))
+            y[:, frame.dense] = np.r_[-steps, steps][:, None] * frame.root[k] / sd
+            batches = np.array_split(frame.points(y), -(-len(y) // self.kernel.chains))
+            falls = top - np.concatenate([self(batch)[0] for batch in batches]).reshape(2, -1)
+            depths = np.maximum.accumulate(np.sqrt(2 * falls.clip(0, 1e3)), axis=1)
+            left, right = (np.interp(2, np.r_[0, depth], np.r_[0, steps]) for depth in depths)
+            amounts[k] = 2 * (left - right) / (left + right)
+        return frame._replace(skew=Skew(amounts.clip(-0.8, 0.8), frame.shift[: self.hypers], 1.5 * sds))
 
     def climb(self, frame: Frame, most_steps: int = 40) -> tuple[np.ndarray, float]:
         """L-BFGS in the frame from its centre, with a step length per chain. Returns the point and gain."""

@@ -49,7 +49,7 @@ class Runner:
         self.first_check = draws or max(25 if sampler.superchains else 200, int(ess / sampler.chains))
         self.trace, self.next_check, self.adaptations = Trace.empty(), self.first_check, 0
         self._pending: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        self._suspects = np.zeros(0, int)
+        self._suspects, self._discarded = np.zeros(0, int), Trace.empty()
 
     def run(self, checkpoint: Checkpoint | None = None) -> Run:
         """Nothing here depends on the clock, so a run that resumes ends with the same draws."""
@@ -63,6 +63,7 @@ class Runner:
                     self._save(checkpoint)
         except KeyboardInterrupt:
             self._collect()
+            self.trace = self.trace if self.trace.draws else self._discarded
             if not self.trace.draws:
                 raise
             found, verdict = self._judge(np.arange(len(self.names)))
@@ -117,6 +118,7 @@ class Runner:
         slow = verdict.shortfall > _SLOW and draws >= 200 and not self.draws
         if (verdict.diverged or verdict.stuck or slow) and self.adaptations < MOST_ADAPTATIONS:
             self.sampler.adapt_again(verdict.diverged or verdict.stuck)
+            self._discarded = self.trace
             self.trace, self.next_check, self.adaptations = (
                 Trace.empty(),
                 self.first_check,

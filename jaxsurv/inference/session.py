@@ -22,7 +22,7 @@ class Prepared(NamedTuple):
     """What set-up hands to a sampler: arrays on the host, records of them, and JSON."""
 
     target: Any
-    start: Any  # for HMC, the frame
+    start: Any  # for HMC, a frame or a pilot run's progress
     watched: list[str]  # names for the report's WATCHED values
     places: dict[str, np.ndarray]  # of each latent vector in the report
     methods: dict[str, dict[str, Any]]  # likewise; each has a "description"

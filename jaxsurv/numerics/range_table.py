@@ -16,6 +16,7 @@ from jax import Array
 from numpy.polynomial.chebyshev import chebvander
 from scipy import linalg, sparse
 
+from jaxsurv.errors import InputError
 from jaxsurv.numerics.span import MOST_NODES, Span, chebyshev_fit
 from jaxsurv.spec.kernels import Kernel
 
@@ -110,7 +111,12 @@ def tabulate_root(
             log_scale.append(np.log(np.asarray(xp.diagonal(factor))))
             columns.append(np.asarray(factor.T.astype(dtype) @ directions.T.astype(dtype)))
         table, error = _compress(np.stack(columns, axis=1), kernel, distance, span)
-        if error <= kernel.tolerance or count == MOST_NODES:
+        if error > kernel.tolerance and count == MOST_NODES:
+            raise InputError(
+                f"Ranges from {span.range_at(-1):.3g} to {span.range_at(1):.3g} are too many to tabulate for "
+                f"the {kernel.name} kernel. Give `gp.range` a narrower prior, or use another kernel."
+            )
+        if error <= kernel.tolerance:
             return TabulatedRoot(table, np.asarray(directions, dtype), np.stack(log_scale), error)
         count = min(count * 3 // 2, MOST_NODES)
 

@@ -29,7 +29,7 @@ def _variable_names(names: list[str]) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for name in names:
         variable = name.replace("/", "\N{DIVISION SLASH}")
-        while variable in _DIMENSIONS or variable in chosen.values():
+        while variable in (*_DIMENSIONS, ".", "..") or variable in chosen.values():
             variable += "_"
         chosen[name] = variable
     return chosen
@@ -93,7 +93,8 @@ def write(definition: Described, draws: Draws, verdict: str, path: str | os.Path
     }
     tree.attrs |= {"jaxsurv_format": FORMAT, "jaxsurv": json.dumps(header)}
     # HDF5 can take the process down when the disk fills, so the file is built in memory.
-    content = tree.to_netcdf(engine="h5netcdf")
+    checked = {node.path: {name: {"fletcher32": True} for name in node.data_vars} for node in tree.subtree}
+    content = tree.to_netcdf(engine="h5netcdf", encoding=checked)
     with atomic(path) as scratch:
         scratch.write_bytes(content)
 
