@@ -62,14 +62,17 @@ def test_melanoma_without_the_table(monkeypatch):
 
 
 def test_melanoma_kappa(tmp_path):
-    options = {"ess": 1000, "checkpoint": tmp_path}
+    options = {"ess": 8000, "checkpoint": tmp_path}
     first, fit = (fit_melanoma(link="kappa", fit=options) for _ in range(2))
     assert "sampling" not in fit.sampling.seconds and first.summary().equals(fit.summary())
     kappa, thickness = (row for _, row in fit.summary().iterrows())
-    error = 4 / np.sqrt(1000)
+    error = 4 / np.sqrt(8000)
     assert kappa["mean"] == pytest.approx(1.001, abs=error * kappa["sd"])
-    assert [kappa["lower"], kappa["upper"]] == pytest.approx([0.848, 1.123], abs=2.7 * error * kappa["sd"])
     assert thickness["mean"] == pytest.approx(0.946, abs=error * thickness["sd"])
+    # By quadrature over both parameters, 0.47% lies in the funnel below kappa = 0.7.
+    for value, share in ((0.7, 0.0047), (0.848, 0.025), (1.123, 0.975)):
+        found = np.mean(fit.draws.pooled("kappa") < value)
+        assert found == pytest.approx(share, abs=error * np.sqrt(share * (1 - share)))
     fit.save(tmp_path / "fit.nc")
     loaded = js.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.survival(THICK, 1826, draws=20), fit.survival(THICK, 1826, draws=20))
@@ -142,7 +145,8 @@ def test_the_posterior_approaches_its_normal_limit(x64):
 
 
 def test_draws_outside_the_resolved_region_are_made_again(monkeypatch, caplog):
-    monkeypatch.setattr(engine, "_surroundings", lambda _, guess, margin=0: guess.mean + 1e-6 * np.eye(2))
+    monkeypatch.setattr(engine, "_MARGIN", -1.3)
+    monkeypatch.setattr(engine, "_LEAST_MARGIN", -1.4)
     monkeypatch.setattr(engine, "_SLACK", 0.0)
     formula, data = simulate(700, 2)
     with caplog.at_level("INFO", "jaxsurv"):

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsurv as js
+from jaxsurv.beta_process.coordinates import Coordinates
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.pilot import first_guess
@@ -205,6 +206,18 @@ def test_the_table_of_one_coefficient(priors, x64):
         (gammas[:, None] - table.centre) / table.radius, table
     )
     assert np.ptp(found - np.array([log_marginal(definition, g) + expected_prior(g) for g in gammas])) < 1e-6
+
+
+def test_the_jacobian_of_the_coordinates_that_follow_kappa():
+    coordinates = Coordinates.of(js.BetaProcessModel(*simulate(200, 2), link="kappa").definition)
+    for first in (-7.1, -2.6, 0.1, 4.9, 6.3):
+        point = np.array([first, 0.4, -1.2])
+        changes = [
+            np.concatenate(coordinates(point + h)[:2]) - np.concatenate(coordinates(point - h)[:2])
+            for h in 1e-6 * np.eye(3)
+        ]
+        volume = np.linalg.det(changes) / 2e-6**3 / np.linalg.det(coordinates.root)
+        assert np.log(volume) == pytest.approx(coordinates(point)[2], abs=1e-6)
 
 
 def test_an_intercept_and_a_chosen_centre():

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsurv.beta_process.coordinates import Coordinates
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.gibbs import Gibbs
 from jaxsurv.beta_process.host import Conjugate
 from jaxsurv.beta_process.marginal import Assignment, Marginal
-from jaxsurv.beta_process.pilot import Guess, first_guess, kappa_of
+from jaxsurv.beta_process.pilot import first_guess
 from jaxsurv.beta_process.resolution import Resolution, check_rounding
 from jaxsurv.beta_process.table import Table, tabulate
 from jaxsurv.beta_process.target import WATCHED_NAMES, Posterior
@@ -29,7 +30,7 @@ from jaxsurv.spec.options import FitOptions
 
 _HOST_CHAINS = 4
 _TABLE_CHAINS = 32  # they cost next to nothing, even on a CPU
-_MARGIN = 8  # posterior sds, beyond the typical distance, within which a resolution must hold
+_MARGIN, _LEAST_MARGIN = 8, 5  # posterior sds beyond a typical draw: chosen for, and required at the mode
 _SLACK = 0.2  # for the partial likelihood's bias under ties
 
 
@@ -55,12 +56,11 @@ def _sample(definition: BetaDefinition, options: FitOptions, stages: Stages) -> 
         if definition.conjugate:
             options = options.model_copy(update={"sampler": "exact"})
             return run(None, None, partial(Conjugate, definition))
-        guess = first_guess(definition)
         if options.sampler == "gibbs":
-            return run(None, guess, partial(Gibbs, definition))
-        if len(guess.mean) == 1 and (table := tabulate(definition, guess)):
+            return run(None, first_guess(definition), partial(Gibbs, definition))
+        if len(definition.shapes) == 1 and (table := tabulate(definition, first_guess(definition))):
             return run(table, table.frame(), start_hmc)
-        return _sample_marginal(definition, guess, options, stages)
+        return _sample_marginal(definition, options, stages)
 
 
 def needs(definition: BetaDefinition, marginal: Marginal | None = None) -> Needs:
@@ -76,9 +76,8 @@ def needs(definition: BetaDefinition, marginal: Marginal | None = None) -> Needs
     return Needs(subjects, 0, 1, data, 50 * parameters, 48 * cells, 8 * parameters)
 
 
-def _sample_marginal(definition: BetaDefinition, guess: Guess, options: FitOptions, stages: Stages) -> Draws:
-    setup = _Setup(definition, guess)
-    setup.resolve(_surroundings(definition, guess), _SLACK)
+def _sample_marginal(definition: BetaDefinition, options: FitOptions, stages: Stages) -> Draws:
+    setup = _Setup(definition, Coordinates.of(definition))
     plan = Plan.choose(needs(definition, setup.target.marginal), options.chains, options.draws)
     if plan.on_cpu and len(plan.devices) == 1:  # a batch of chains would spill out of the cache
         plan = replace(plan, chains_at_once=1)
@@ -97,21 +96,19 @@ def _sample_marginal(definition: BetaDefinition, guess: Guess, options: FitOptio
         prepared = session.prepare(partial(setup.prepare, plan, stages), resume=False)
 
 
-def _surroundings(definition: BetaDefinition, guess: Guess, margin: float = _MARGIN) -> np.ndarray:
-    """Reported parameters at the ends of an ellipsoid's axes."""
-    axes = (np.sqrt(len(guess.mean)) + margin) * guess.root.T
-    points = guess.mean + np.r_[axes, -axes]
-    if definition.priors.kappa:
-        points[:, 0] = kappa_of(definition, points[:, 0])
-    return points
-
-
 class _Setup:
     """The posterior at a resolution that only ever gets finer."""
 
-    def __init__(self, definition: BetaDefinition, guess: Guess) -> None:
-        self.definition, self.guess = definition, guess
+    def __init__(self, definition: BetaDefinition, coordinates: Coordinates) -> None:
+        self.definition, self.coordinates = definition, coordinates
+        self.frame = self._identity = Frame.identity(coordinates.size, np.arange(coordinates.size), hypers=0)
         self.valid: Resolution | None = None
+        self.resolve(self.surroundings(_MARGIN), _SLACK)
+
+    def surroundings(self, margin: float) -> np.ndarray:
+        """Reported parameters at the ends of the frame's axes."""
+        axes = (np.sqrt(self.coordinates.size) + margin) * self.frame.root.T
+        return self.coordinates.parameters(self.definition, self.frame.shift + np.r_[axes, -axes])
 
     def resolve(self, points: np.ndarray, slack: float = 0.0) -> None:
         definition = self.definition
@@ -119,35 +116,27 @@ class _Setup:
         self.valid = valid & self.valid if self.valid else valid
         self.resolution = self.valid.chosen(definition)
         marginal = Marginal.of(definition, Assignment.of(definition, self.resolution))
-        self.target = Posterior.of(definition, marginal, self.guess)
+        self.target = Posterior.of(definition, marginal, self.coordinates)
 
     def prepare(self, plan: Plan, stages: Stages) -> Prepared:
         while True:
-            frame = self._find_mode(plan, stages)
-            target, hypers = self.target, frame.hypers
-            mean = np.r_[frame.shift[:hypers], target.origin + target.root @ frame.shift[hypers:]]
-            root = np.r_[frame.root[:hypers], target.root @ frame.root[hypers:]]
-            found = Guess(mean, root @ np.linalg.qr(root.T)[0])
-            if self.resolution.suffices(
-                Resolution.around(self.definition, _surroundings(self.definition, found, _MARGIN - 3))
-            ):
-                return Prepared(target, frame, WATCHED_NAMES, {}, {}, {"resolution": self.resolution})
-            self.guess = found
-            self.resolve(_surroundings(self.definition, found), _SLACK)
+            self.frame = self._find_mode(plan, stages)
+            if self.resolution.suffices(Resolution.around(self.definition, self.surroundings(_LEAST_MARGIN))):
+                return Prepared(
+                    self.target, self.frame, WATCHED_NAMES, {}, {}, {"resolution": self.resolution}
+                )
+            self.resolve(self.surroundings(_MARGIN), _SLACK)
 
     def _find_mode(self, plan: Plan, stages: Stages) -> Frame:
-        size, hypers = len(self.guess.mean), int(bool(self.definition.priors.kappa))
-        every = np.arange(size)
-        surface = Surface(Kernel(self.target, plan), Frame.identity(size, every, hypers))
+        surface = Surface(Kernel(self.target, plan), self._identity)
         stages.enter("compilation")
         plan.side_by_side(surface.compilations()[:2])
         stages.enter("set-up")
-        point = np.r_[self.guess.mean[:hypers], np.zeros(size - hypers)]
-        widths = 0.1 * np.abs(self.guess.root[:hypers, 0])
+        point = self.frame.shift
         for _ in range(6):
-            frame = surface.frame_at(point, every, widths)
+            frame = surface.frame_at(point, self._identity.dense, np.zeros(0))
             slope = frame.slopes(surface(point[None])[1])[0]
             if slope @ slope < 0.25:  # warm-up does the rest
                 return frame._replace(shift=point + frame.root @ slope)
             point = surface.climb(frame)[0]
-        return surface.frame_at(point, every, widths)
+        return frame

@@ -24,7 +24,7 @@ _log_priors = jax.jit(jax.vmap(log_prior, (0, None, None)))
 class Gibbs(HostSampler):
     def __init__(self, definition: BetaDefinition, prepared: Prepared, plan: Plan, seed: int) -> None:
         super().__init__(plan, seed, _WARM_UP)
-        timeline, (mean, self.root) = definition.timeline, prepared.start
+        timeline, (mean, self.root, _) = definition.timeline, prepared.start
         self.timeline, self.process, self.x = timeline, definition.process, definition.x
         self.deaths, self.c = (
             timeline.deaths[timeline.event_rows],

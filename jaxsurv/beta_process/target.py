@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsurv.beta_process.coordinates import Coordinates
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.marginal import Marginal
-from jaxsurv.beta_process.pilot import Guess
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.walk import FirstValues, first_log_density
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
@@ -36,37 +36,26 @@ def log_prior(coefficients: Array, columns: Array, priors: FirstValues | None) -
 
 
 class Posterior(eqx.Module):
-    """A point holds kappa's normal score, if kappa is learnt, and then the coefficients, whitened."""
-
     columns: Any  # (coefficient, subject)
     marginal: Marginal
-    origin: Any
-    root: Any
+    coordinates: Coordinates
     priors: FirstValues | None
     scores: Scores | None
     fixed_kappa: float | None = eqx.field(static=True)
 
     @classmethod
-    def of(cls, definition: BetaDefinition, marginal: Marginal, guess: Guess) -> "Posterior":
-        kappa, count = definition.priors.kappa, len(definition.covariates.names)
-        loadings = guess.root[-count:]
-        return cls(
-            np.ascontiguousarray(definition.x.T),
-            marginal,
-            guess.mean[-count:],
-            np.linalg.cholesky(loadings @ loadings.T),
-            independent_priors(definition),
-            Scores.of([kappa]) if kappa else None,
-            definition.fixed_kappa,
-        )
+    def of(cls, definition: BetaDefinition, marginal: Marginal, coordinates: Coordinates) -> "Posterior":
+        scores = Scores.of([definition.priors.kappa]) if definition.priors.kappa else None
+        columns, priors = np.ascontiguousarray(definition.x.T), independent_priors(definition)
+        return cls(columns, marginal, coordinates, priors, scores, definition.fixed_kappa)
 
     def _values(self, point: Array) -> tuple[Any, Array, Any]:
-        """kappa, the coefficients, and the log-density of kappa's score."""
-        coefficients = self.origin + self.root @ point[-len(self.origin) :]
+        """kappa, the coefficients, and the log of kappa's prior times the Jacobian."""
+        score, coefficients, log_jacobian = self.coordinates(point)
         if self.scores is None:
-            return self.fixed_kappa, coefficients, 0.0
-        log_kappa, log_density = self.scores(point[:1])
-        return jnp.exp(log_kappa[0]), coefficients, log_density
+            return self.fixed_kappa, coefficients, log_jacobian
+        log_kappa, log_density = self.scores(score)
+        return jnp.exp(log_kappa[0]), coefficients, log_density + log_jacobian
 
     def log_density(self, point: Array) -> Array:
         kappa, coefficients, log_density = self._values(point)
