@@ -35,9 +35,8 @@ class Knots(eqx.Module):
         return self.field.size
 
     def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array, Array]:
-        return *self.field(log_hypers, standard), self.leftover(log_hypers) if self.leftover else jnp.zeros(
-            ()
-        )
+        values, log_density = self.field(log_hypers, standard)
+        return values, log_density, self.leftover(log_hypers) if self.leftover else jnp.zeros(())
 
 
 class SharedLeftovers(eqx.Module):

@@ -76,8 +76,8 @@ class SparseField(eqx.Module):
             )
         schedule = Schedule.of(table.parents, ends)
         weights = np.pad(chebyshev_fit(table.weights).swapaxes(1, 2), ((0, 0), (0, 0), (0, schedule.width)))
-        arrays = (array.astype(dtype) for array in (weights, series, average))
-        field = cls(schedule, np.array([span.low, span.high]), *arrays, mean, lumped.sum())
+        weights, series, average = (array.astype(dtype) for array in (weights, series, average))
+        field = cls(schedule, np.array([span.low, span.high]), weights, series, average, mean, lumped.sum())
         strength = np.r_[np.inf, passed * (sd * np.exp(table.log_sd[node])) ** 2]
         return Adapted(field, strength, (span, log_sds))
 

@@ -13,8 +13,8 @@ from jaxsurv.blocks.centring import bounded_sd
 class Stretch(eqx.Module):
     """A factor that is 1 at the frailty variance for which the coordinates were fitted.
 
-    More variance dilutes each subject's information c at the rate c^2. Levels and random terms are sampled in
-    units that follow it; otherwise they would form a funnel with the frailty's sd, and the mode would understate it.
+    More variance dilutes each subject's information c at the rate c^2. Levels and random terms are sampled
+    in units that follow it. Otherwise they would form a funnel with the frailty's sd.
     """
 
     at_zero: Any

@@ -13,7 +13,7 @@ _MARGIN = np.log(2)
 
 
 def _limits(definition: Definition) -> tuple[float, float]:
-    """The log ranges past which the prior has no mass, or no correlation changes by the kernel's tolerance."""
+    """The log ranges past which the prior has no mass, or the correlations no longer change."""
     assert definition.formula.field is not None
     kernel, sites = definition.formula.field.kernel, definition.sites
     lags = np.geomspace(1e-30, 1e30, 1201)

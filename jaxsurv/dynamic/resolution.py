@@ -57,7 +57,7 @@ def resolve(
             term.kernel, sites, sites.of_row[cohort.source], count, span, at_range, plan, dtype
         )
         setup = Setup(definition, cohort, field.terms, plan)
-        mode = setup.find_mode(coarser and _carried_over(coarser, field), stages)
+        mode = setup.find_mode(_carried_over(coarser, field) if coarser else None, stages)
         if isinstance(field.factor, SparseFactor):
             place = list(definition.priors.hypers).index("gp.range")
             scores = (mode.estimate.scores + side * mode.score_sds for side in (-1, 0, 1))

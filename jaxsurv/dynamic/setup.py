@@ -149,7 +149,7 @@ class Setup:
         return [self.hypers.index(name) for name in term.hypers]
 
     def _adapted(self, estimate: Estimate, trusted: bool) -> tuple[Posterior, np.ndarray, np.ndarray]:
-        """Coordinates from the curvature at `estimate`, the point there, and the frame's dense coordinates."""
+        """Coordinates from the curvature at `estimate`, the point there, and which to whiten jointly."""
         log_hypers = self.scores.log_values(estimate.scores)
         information, score, path_information, path_score = self._derivatives(estimate, log_hypers, trusted)
 

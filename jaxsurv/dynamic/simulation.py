@@ -159,7 +159,7 @@ def _places(coordinates: Any, given: SimulationOptions, random: np.random.Genera
 
 
 def _draw_field(kernel: Kernel, places: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A field of unit variance and range: exact at few places, and at many, exact at the nearest grid point."""
+    """A field of unit variance and range. Many places are first moved to the nearest point of a grid."""
     from scipy import fft, spatial
 
     if len(places) <= _EXACT_SITES:

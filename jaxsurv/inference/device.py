@@ -68,8 +68,9 @@ class Plan:
                 _check_host(needs, each * groups, draws)
                 return cls(devices, shards, each * groups, at_once * groups, block_rows, large)
         raise InputError(
-            f"The model needs at least {least / 1e9:.3g} GB on each device, and {room / 1e9:.3g} GB can be used. "
-            f"Use fewer chains, covariates or intervals, add devices, or set {LIMIT_VARIABLE} if there is more."
+            f"The model needs at least {least / 1e9:.3g} GB on each device, and {room / 1e9:.3g} GB can be "
+            f"used. Use fewer chains, covariates or intervals, add devices, or set {LIMIT_VARIABLE} if there "
+            "is more."
         )
 
     @property
@@ -150,7 +151,7 @@ def agreed(value: int) -> int:
 
 
 def _devices() -> tuple[Any, ...]:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return tuple(jax.devices(chosen)) if chosen is None or isinstance(chosen, str) else (chosen,)
 
 

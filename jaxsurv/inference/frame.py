@@ -62,7 +62,7 @@ class Frame(NamedTuple):
             np.eye(k),
             np.zeros((hypers, size)),
             *straight,
-            Skew(*np.zeros((2, hypers)), np.ones(hypers)),
+            Skew(np.zeros(hypers), np.zeros(hypers), np.ones(hypers)),
         )
 
     @property
@@ -107,7 +107,7 @@ class Frame(NamedTuple):
         return y
 
     def slopes(self, gradients: np.ndarray) -> np.ndarray:
-        """Gradients with respect to y, from those with respect to the points, in a frame with no bend or skew."""
+        """Gradients in y from gradients in the points, for a frame with no bend or skew."""
         leading = gradients[:, self.dense]
         leading[:, : self.hypers] += gradients @ self.coupling.T
         slopes = gradients * self.scale

@@ -115,7 +115,7 @@ class HMC:
             positions = frame.whiten(self.frame.points(positions))
             # A wide direction is also a curved one, which repays going a little further.
             length = _QUARTER_TURN * max(widest, 1) * float(np.clip(widest - 0.05, 1, 1.25))
-            # A posterior that is nearly Gaussian does not repay another refit, least of all with costly draws.
+            # A nearly Gaussian posterior does not repay another refit, least of all when draws are costly.
             if tuning.stretch == 1 and widest < (
                 1.4 if self.plan.large else 1.2 if tuning.step_size > 0.7 else 0
             ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.frame import Frame
 
-State = hmc.HMCState
+State: TypeAlias = hmc.HMCState
 
 
 class Target(Protocol):

@@ -1,5 +1,6 @@
 """A sparse triangular solve in compiled code, a stage at a time, with its adjoint."""
 
+from functools import reduce
 from typing import Any
 
 import equinox as eqx
@@ -62,7 +63,8 @@ def _forward(
 
     def step(state: tuple[Array, Array], start: Array) -> tuple[tuple[Array, Array], None]:
         x, m = state
-        new = sum(schedule.window(weights, start) * _take(x, schedule.window(schedule.parents, start)))
+        terms = schedule.window(weights, start) * _take(x, schedule.window(schedule.parents, start))
+        new = reduce(jnp.add, terms)  # unrolled, so that XLA makes one loop of it
         return (
             _put(x, schedule.window(shrink, start) * new + schedule.window(offset, start), start),
             _put(m, new, start),

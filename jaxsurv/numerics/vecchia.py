@@ -6,6 +6,7 @@ parents in earlier stages only, so a whole stage is computed at once.
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -61,7 +62,7 @@ def _far_apart(places: np.ndarray, radius: np.ndarray) -> np.ndarray:
 def nearest_earlier(places: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
     """(place, count): its nearest places in earlier stages, and -1 where there are too few."""
     parents = np.full((len(places), count), -1, np.int32)
-    for start, end in zip(ends, ends[1:], strict=False):
+    for start, end in pairwise(ends):
         near = KDTree(places[:start]).query(places[start:end], range(1, min(count, start) + 1), workers=-1)[1]
         parents[start:end, : near.shape[1]] = near
     return parents

@@ -80,19 +80,16 @@ class Fit(Generic[D]):
 
     def __repr__(self) -> str:
         table, (chains, draws), sampling = self._summary(), self.draws.shape, self.sampling
-        at_ends = [
-            k in (0, np.prod(shape) - 1)
-            for shape in self.definition.shapes.values()
-            for k in range(int(np.prod(shape)))
-        ]
-        shown = table[at_ends]
+        lengths = [shape[0] if shape else 1 for shape in self.definition.shapes.values()]
+        shown = table[[k in (0, length - 1) for length in lengths for k in range(length)]]
+        ess, r_hat = table[["ess_bulk", "ess_tail"]].min(axis=None), table["r_hat"].max()
         lines = [
             f"{self.verdict}.",
             *self.definition.describe(),
             *(f"{name}: {latent.method['description']}" for name, latent in self.draws.latents.items()),
             f"{chains} chains of {draws:,} draws in {sum(sampling.seconds.values()):.1f} s on "
-            f"{sampling.device}, seed {sampling.seed}; smallest ESS {table[['ess_bulk', 'ess_tail']].min(axis=None):.0f}, "
-            f"largest {'nested ' if sampling.superchains else ''}R-hat {table['r_hat'].max():.3f}",
+            f"{sampling.device}, seed {sampling.seed}; smallest ESS {ess:.0f}, "
+            f"largest {'nested ' if sampling.superchains else ''}R-hat {r_hat:.3f}",
             "",
             tables.as_text(shown),
         ]
