@@ -128,6 +128,8 @@ def joint_log_density(case, model, places, flat):
 
 
 def near_the_mode(frame, count):
+    """Unskewed, since a vague prior's long tail leads to sds at which the frailty integral is coarser."""
+    frame = frame._replace(skew=frame.skew._replace(amount=0 * frame.skew.amount))
     return frame.points(np.random.default_rng(1).normal(size=(count, len(frame.shift))))
 
 

@@ -14,7 +14,7 @@ from scipy import stats
 from jaxsurv.inference import runner, trace
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.diagnostics import diagnose
-from jaxsurv.inference.frame import Frame
+from jaxsurv.inference.frame import Frame, Skew
 from jaxsurv.inference.hmc import HMC
 from jaxsurv.inference.kernel import Kernel, split_integrator
 from jaxsurv.inference.memory import Needs
@@ -111,20 +111,23 @@ def test_a_bent_frame_straightens_a_banana_and_can_be_inverted():
     frame = Frame.identity(5, np.array([0, 1, 3, 4]), 1)
     frame = frame._replace(coupling=np.array([[0, 0, 0.1, 0, 0]]))
 
+    def jacobians_of(frame, y):
+        return jax.vmap(jax.jacfwd(lambda y: jax.device_put(frame)(y)[0]))(y)
+
     for _ in range(2):  # the second refit starts from a frame that is bent already
         y, window = frame.whiten(points), Window.empty(frame)
-        jacobians = jax.vmap(jax.jacfwd(jax.device_put(frame)))(y)
-        for part in zip(
-            np.split(y, 40), np.split(np.einsum("np,npy->ny", gradients, jacobians), 40), strict=True
-        ):
+        slopes = np.einsum("np,npy->ny", gradients, jacobians_of(frame, y))
+        for part in zip(np.split(y, 40), np.split(slopes, 40), strict=True):
             window = window.add(frame, *part)
         frame = window.refit(frame)[0]
 
-    y = frame.whiten(points)
     assert frame.bend.any()
-    assert_allclose(frame.points(y), points, atol=1e-9)
-    assert_allclose(jax.vmap(jax.device_put(frame))(y), points, atol=1e-9)
-    assert np.ptp(np.linalg.slogdet(jax.vmap(jax.jacfwd(jax.device_put(frame)))(y))[1]) < 1e-9
+    for each in (frame._replace(skew=Skew(np.array([0.7]), np.array([1.2]), np.array([0.9]))), frame):
+        y = each.whiten(points)
+        mapped, log_volume = jax.vmap(jax.device_put(each))(y)
+        assert_allclose(each.points(y), points, atol=1e-9)
+        assert_allclose(mapped, points, atol=1e-9)
+        assert np.ptp(np.linalg.slogdet(jacobians_of(each, y))[1] - log_volume) < 1e-9
     assert_allclose(y.mean(0), 0, atol=0.1)
     assert_allclose(np.cov(y.T), np.eye(5), atol=0.2)
     assert abs(np.corrcoef(y[:, 1], y[:, 0] ** 2)[0, 1]) < 0.2

@@ -9,6 +9,7 @@ from jaxsurv.numerics.span import Span
 from jaxsurv.spec.priors import Prior
 
 OUTSIDE_SHARE = 0.002  # of the draws, at most
+_NEGLIGIBLE = 1e-5  # a change in a correlation
 _MARGIN = np.log(2)
 
 
@@ -17,7 +18,7 @@ def _limits(definition: Definition) -> tuple[float, float]:
     assert definition.formula.field is not None
     kernel, sites = definition.formula.field.kernel, definition.sites
     lags = np.geomspace(1e-30, 1e30, 1201)
-    changing = lags[np.abs(kernel(lags) - 0.5) < 0.5 - kernel.tolerance]
+    changing = lags[np.abs(kernel(lags) - 0.5) < 0.5 - _NEGLIGIBLE]
     support = definition.priors.hypers["gp.range"].log_quantile(np.array([-8.0, 8.0]))
     low, high = np.clip(support, np.log(sites.closest / changing[-1]), np.log(sites.width / changing[0]))
     return float(low), float(high)
