@@ -52,7 +52,7 @@ class Coordinates(NamedTuple):
 
     def parameters(self, definition: BetaDefinition, points: np.ndarray) -> np.ndarray:
         """The reported parameters at each of `points`."""
-        scores, coefficients, _ = map(np.array, zip(*map(self, points), strict=True))
+        scores, coefficients, _ = map(np.array, zip(*(self(point) for point in points), strict=True))
         return np.c_[kappa_of(definition, scores), coefficients] if scores.size else coefficients
 
 
