@@ -1,6 +1,7 @@
 """The piecewise exponential likelihood, with the individual frailty integrated out."""
 
 from functools import reduce
+from math import gcd
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxsurv.numerics.blockwise import Blocks, fold_blocks, sum_over_blocks
 from jaxsurv.numerics.frailty_integral import frailty_integral, log_frailty_integral
 
 TILE = 64  # sums run in the rows' precision within a tile, and in float64 across tiles
+_LONGEST_SUM = 8192
 _TINY = 1e-30
 
 
@@ -55,11 +57,22 @@ def _hazard_sum(paths: Array, x: Array, exit: Array) -> Array:
     return _interval_hazards(paths, x, exit).sum(0)
 
 
-# Scaling x by the cotangent, and not the far larger table of hazards, saves a pass over that table.
-_hazard_sum.defvjp(
-    lambda paths, x, exit: ((hazards := _interval_hazards(paths, x, exit)).sum(0), (hazards, x)),
-    lambda saved, cotangent: ((saved[0] @ (saved[1] * cotangent).T).T, None, None),
-)
+def _hazard_sum_forward(paths: Array, x: Array, exit: Array) -> tuple[Array, tuple[Array, Array]]:
+    hazards = _interval_hazards(paths, x, exit)
+    return hazards.sum(0), (hazards, x)
+
+
+def _hazard_sum_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, None, None]:
+    # Scaling x by the cotangent, and not the far larger table of hazards, saves a pass over that table.
+    hazards, scaled = saved[0], saved[1] * cotangent
+    if len(cotangent) <= _LONGEST_SUM:
+        return (hazards @ scaled.T).T, None, None
+    # A GPU gives each product to one group of threads, so a very long one is cut into many.
+    pieces = (array.reshape(len(array), -1, gcd(len(cotangent), 1024)) for array in (scaled, hazards))
+    return jnp.einsum("cpr,ipr->pci", *pieces).sum(0), None, None
+
+
+_hazard_sum.defvjp(_hazard_sum_forward, _hazard_sum_backward)
 
 
 class Link(eqx.Module):

@@ -13,6 +13,7 @@ from scipy import integrate, sparse
 from scipy.spatial.distance import cdist
 
 import jaxsurv as js
+from jaxsurv import likelihood
 from jaxsurv.blocks.random import Curvature
 from jaxsurv.blocks.sparse_field import SparseField
 from jaxsurv.draws import LatentDraws
@@ -164,7 +165,7 @@ def test_the_tiled_likelihood_equals_a_plain_sum(varying, x64):
     log_hypers = np.log([1.0, 1.0, 0.6, 0.5, 0.2])
     leftovers = np.array(setup.terms[0].leftover(log_hypers[3:])), np.array(0.0)
     values = Values(log_hypers, paths, np.array([effect]), (units[:30], units[30:]), leftovers)
-    found = jax.jit(lambda likelihood, values: likelihood(values))(setup.likelihood, values)
+    found = jax.jit(lambda total, values: total(values))(setup.likelihood, values)
 
     matrix, omitted = field_at_subjects(definition, latent)
     standard = (data - data.mean()) / data.std(ddof=0)
@@ -177,6 +178,16 @@ def test_the_tiled_likelihood_equals_a_plain_sum(varying, x64):
     integral = integrate.trapezoid(np.exp(event * z - hazard * np.exp(z) - u**2 / 2), u, axis=0)
     at_exit = log_rate[np.arange(len(time)), np.searchsorted(cuts, time) - 1]
     assert found == pytest.approx(np.sum(event * at_exit + np.log(integral / np.sqrt(2 * np.pi))), abs=2e-3)
+
+
+@pytest.mark.parametrize("rows", [128, 9 * 1024], ids=["one product", "many products"])
+def test_the_hazard_sums_gradient(rows, x64):
+    random = np.random.default_rng(0)
+    paths, x, weight = random.normal(0, 0.3, (3, 5)), random.normal(size=(3, rows)), random.normal(size=rows)
+    exit = np.stack([random.integers(5, size=rows), random.random(rows)])
+    found = jax.jit(jax.grad(lambda paths: likelihood._hazard_sum(paths, x, exit) @ weight))(paths)
+    at_risk = np.clip(exit.sum(0) - np.arange(5)[:, None], 0, 1)
+    np.testing.assert_allclose(found, (x * weight) @ (at_risk * np.exp(paths.T @ x)).T, rtol=1e-9)
 
 
 @pytest.fixture(scope="module")
