@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +22,8 @@ _SMALLEST_BLOCK = 256
 _CACHED_WORK = 4e6  # bytes of a block's work that a CPU keeps close
 _LARGEST_WORK = 4e9  # and that are enough to fill a GPU
 _TYPICAL_DRAWS = 500
+_QUICK_ON_CPU = (("xla_cpu_use_fusion_emitters", False),)
+_QUICK_ON_GPU = (("xla_gpu_autotune_level", 0), ("xla_gpu_enable_triton_gemm", False))
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,11 @@ class Plan:
 
     @property
     def compiler_options(self) -> tuple[tuple[str, Any], ...]:
-        if self.on_cpu:
-            import json
-            import os
+        """Options that cut compilation, which is much of a small fit's time, at some cost to each step."""
+        return () if self.large else _QUICK_ON_CPU if self.on_cpu else _QUICK_ON_GPU
 
-            return tuple(json.loads(os.environ.get("OPTS", "{}")).items())
-        # Autotuning takes longer than a whole small fit, but makes a large one's steps several times faster.
-        return () if self.large else (("xla_gpu_autotune_level", 0), ("xla_gpu_enable_triton_gemm", False))
+    def jit(self, function: Callable[..., Any], *static: str) -> Any:
+        return _jit(function, static, self.compiler_options)
 
     @cached_property
     def _mesh(self) -> Mesh:
@@ -136,6 +136,22 @@ class Plan:
         # Several devices must see their work in one order.
         with ThreadPoolExecutor(len(calls) if len(self.devices) == 1 else 1) as pool:
             list(pool.map(call, calls))
+
+
+@cache
+def _jit(function: Callable[..., Any], static: tuple[str, ...], options: tuple[tuple[str, Any], ...]) -> Any:
+    known = {name: value for name, value in options if _is_known(name, value)}
+    return jax.jit(function, static_argnames=static, compiler_options=known)
+
+
+@cache
+def _is_known(option: str, value: Any) -> bool:
+    """XLA's options come and go between releases, and none of ours changes a result."""
+    try:
+        jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def leads() -> bool:

@@ -1,7 +1,6 @@
 """The one compiled HMC transition. It serves set-up, warm-up and sampling, and is BlackJAX's only caller."""
 
 from collections.abc import Callable
-from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -84,19 +83,13 @@ def _report(positions: Array, frame: Frame, target: Target, at_once: int) -> dic
     return over_chains(lambda y: target.report(frame(y)[0]), at_once, positions)
 
 
-@cache
-def _jitted(options: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
-    jit = partial(jax.jit, static_argnames="at_once", compiler_options=dict(options))
-    return jit(_transition), jit(_report)
-
-
 class Kernel:
     """A target on its devices, with the compiled functions for a fixed number of chains."""
 
     def __init__(self, target: Target, plan: Plan) -> None:
         self.plan, self.chains = plan, plan.chains
         self.target = plan.shared(target)
-        self._transition, self._report = _jitted(plan.compiler_options)
+        self._transition, self._report = plan.jit(_transition, "at_once"), plan.jit(_report, "at_once")
 
     def transition(
         self, keys: np.ndarray, state: State, sizes: np.ndarray, steps: int, frame: Frame
