@@ -86,6 +86,7 @@ def test_the_dynamic_model_refuses_delayed_entry():
         ("x", {"prior_hazard": "weibull(20, 0.01)"}, "time unit"),
         ("x", {"priors": {"kappa": "uniform(0, 1)"}}, "no `kappa`"),
         ("x", {"priors": {"x": "exponential(1)"}}, "must be one of"),
+        ("x", {"link": "kappa", "priors": {"kappa": "half_cauchy(1)"}}, "99.9% below 10"),
         ("x", {"priors": "flat"}, "`priors` must be"),
         ("x", {"priors": "jeffreys", "intercept": True}, "With an intercept.*improper"),
         ("x", {"priors": "jeffreys", "centre": False}, "improper.*convex hull"),

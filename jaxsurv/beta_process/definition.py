@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsurv.beta_process.covariates import INTERCEPT, Covariates, read_proportional
-from jaxsurv.beta_process.links import LINKS
+from jaxsurv.beta_process.links import LARGEST_KAPPA, LINKS
 from jaxsurv.beta_process.priors import KAPPA, Priors, check_jeffreys
 from jaxsurv.beta_process.process import BetaProcess, Concentration, PriorHazard, Stretches
 from jaxsurv.beta_process.timeline import Timeline, exposure
@@ -21,7 +21,6 @@ from jaxsurv.errors import InputError, check_choice
 from jaxsurv.spec.formula import Formula
 
 CUMULATIVE_HAZARD = "cumulative_hazard"
-LARGEST_KAPPA = 10
 _REPORTED_INTERVALS = 10
 
 

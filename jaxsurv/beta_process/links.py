@@ -7,6 +7,7 @@ import numpy as np
 from jaxsurv.beta_process.arrays import library
 
 LINKS = ("logistic", "exp", "kappa")
+LARGEST_KAPPA = 10
 LARGEST_LOG_RISK = 300.0  # keeps sums of risks and their products with jumps finite
 
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from jaxsurv.beta_process.covariates import INTERCEPT, Covariates
+from jaxsurv.beta_process.links import LARGEST_KAPPA
 from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.spec.priors import Hyperprior, Prior, parse_prior
 
@@ -47,6 +49,11 @@ class Priors:
         kappa = Hyperprior(KAPPA, KAPPA, 1, priors.pop(KAPPA), 1.0) if free_kappa else None
         if kappa and kappa.vague:
             raise InputError("A gamma or inverse gamma prior for `kappa` needs a shape of at least 0.5.")
+        if kappa and kappa.log_quantile(special.ndtri(np.array(0.999))) > np.log(LARGEST_KAPPA):
+            raise InputError(
+                f"The prior of `kappa` must put 99.9% below {LARGEST_KAPPA}: far above 1, the risk is a "
+                'narrow spike that the data cannot rule out. Use one such as "uniform(0, 2)".'
+            )
         return cls(priors, kappa, jeffreys)
 
     def texts(self, digits: int = 17) -> dict[str, str]:
