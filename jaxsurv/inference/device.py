@@ -63,6 +63,7 @@ class Plan:
                 at_once = int(min(each, (room - held) // one_chain))
                 if at_once < (each if groups > 1 else 1):
                     continue
+                at_once = max(k for k in range(1, at_once + 1) if each % k == 0)
                 work = min(
                     room - held - at_once * needs.chain_work, _CACHED_WORK if on_cpu else _LARGEST_WORK
                 )

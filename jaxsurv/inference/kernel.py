@@ -51,11 +51,14 @@ def split_integrator(log_density: Callable[[Array], Array], kinetic_energy: Any)
 
 
 def over_chains(function: Callable[..., Any], at_once: int, *arguments: Any) -> Any:
-    """`function` of each chain's arguments, `at_once` chains at a time."""
+    """`function` of each chain's arguments, `at_once` chains at a time, which must divide their number."""
     with jax.default_matmul_precision("highest"):  # GPUs would otherwise round products to 10 bits
         if at_once >= len(arguments[0]):
             return jax.vmap(function)(*arguments)
-        return jax.lax.map(lambda each: function(*each), arguments, batch_size=at_once)
+        chains = len(arguments[0])
+        batches = jax.tree.map(lambda array: array.reshape(-1, at_once, *array.shape[1:]), arguments)
+        results = jax.lax.map(lambda batch: jax.vmap(function)(*batch), batches)
+        return jax.tree.map(lambda array: array.reshape(chains, *array.shape[2:]), results)
 
 
 def _transition(
