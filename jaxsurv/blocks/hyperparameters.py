@@ -101,6 +101,12 @@ class Scores(eqx.Module):
         pairs = zip(log_values, self.pieces, strict=True)
         return np.array([np.interp(value, table[:, 0, 0], _SCORES[1:-2]) for value, table in pairs])
 
+    def plausible(self, hyperpriors: Sequence[Hyperprior]) -> np.ndarray:
+        """Scores to start from: near each typical value, as far as its prior allows."""
+        typical = np.log([0.7 * hyperprior.typical for hyperprior in hyperpriors])
+        vague = np.array([hyperprior.vague for hyperprior in hyperpriors], bool)
+        return np.where(vague, -1, self.scores(typical).clip(-2, 2))
+
 
 def _tabulate(hyperprior: Hyperprior) -> tuple[np.ndarray, np.ndarray]:
     if not hyperprior.vague:

@@ -8,11 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 from jax.scipy.stats import norm
 from scipy import special
 
-from jaxsurv.blocks.centring import bounded_sd, partially_centre
+from jaxsurv.blocks.centring import bounded_sd, partially_centre, partially_centre_jointly
 from jaxsurv.spec.priors import Prior
+
+# The likelihood of a walk with one step falls only as 1 / sd. Held level from any lower bound than this,
+# it would let a vague prior's long tail outweigh the rest of the posterior.
+_HIGHEST_LOG_SD = 40.0
 
 
 @jax.jit
@@ -22,6 +27,14 @@ def walk_log_density(beta: Array, variance: Array, ticks: Array) -> Array:
     `beta` is (coefficient, interval), `variance` is U's diagonal and `ticks` is d_2 ... d_J.
     """
     return jnp.sum(norm.logpdf(jnp.diff(beta), scale=jnp.sqrt(variance[:, None] * ticks)))
+
+
+@jax.jit
+def correlated_walk_log_density(beta: Array, variance: Array, root: Array, ticks: Array) -> Array:
+    """`walk_log_density` for a full U, given as its diagonal and its correlations' Cholesky factor."""
+    independent = solve_triangular(root, beta / jnp.sqrt(variance)[:, None], lower=True)
+    log_volume = len(ticks) * jnp.sum(jnp.log(jnp.diagonal(root)) + jnp.log(variance) / 2)
+    return walk_log_density(independent, jnp.ones_like(variance), ticks) - log_volume
 
 
 class FirstValues(eqx.Module):
@@ -64,32 +77,48 @@ class Walks(eqx.Module):
 
     @classmethod
     def adapted(
-        cls, step_scale: np.ndarray, paths: np.ndarray, curvature: np.ndarray, score: np.ndarray
+        cls,
+        step_scale: np.ndarray,
+        paths: np.ndarray,
+        curvature: np.ndarray,
+        score: np.ndarray,
+        correlated: bool = False,
     ) -> tuple["Walks", np.ndarray]:
         """Coordinates for the likelihood's `curvature` and `score` at `paths`, and the paths' levels.
 
         `step_scale` (walk, step) is each step's sd when the walk's own sd is 1. A level is the average of
         a path that the data determine best, which leaves it uncorrelated with the departures.
+        Walks that are `correlated` all take the first one's directions in time.
         """
         intervals = paths.shape[1]
         average = curvature.sum(2).clip(0) + 1e-12
         average /= average.sum(1, keepdims=True)
         steps = np.tri(intervals, intervals - 1, -1) * step_scale[:, None, :]
         steps -= average[:, None, :] @ steps
-        information, rotation = np.linalg.eigh(-steps.transpose(0, 2, 1) @ curvature @ steps)
-        directions = steps @ rotation
+        rotation = np.linalg.eigh(-steps.transpose(0, 2, 1) @ curvature @ steps)[1]
+        directions = steps @ (rotation[0] if correlated else rotation)
+        information = np.sum(directions * (curvature @ directions), axis=1)
         levels = np.sum(average * paths, axis=1)
         linear = np.einsum("wij,wj->wi", curvature, paths - levels[:, None]) + score
-        return cls(directions, (-information).clip(0), np.einsum("wis,wi->ws", directions, linear)), levels
+        return cls(directions, information.clip(0), np.einsum("wis,wi->ws", directions, linear)), levels
 
     @property
     def size(self) -> int:
         return self.pull.size
 
-    def __call__(self, log_sd: Array, standard: Array) -> tuple[Array, Array]:
-        """The departures (walk, interval) and the log-density of `standard`."""
+    def __call__(self, log_sd: Array, standard: Array, root: Array | None = None) -> tuple[Array, Array]:
+        """The departures (walk, interval) and the log-density of `standard`.
+
+        `root` is the Cholesky factor of the walks' correlations, if they have any.
+        """
         # In units of the largest direction, since the sd's own units are the data's.
         unit = jnp.max(jnp.abs(self.directions), axis=(1, 2), initial=1e-150)
-        sd = (bounded_sd(log_sd + jnp.log(unit)) / unit)[:, None]
-        u, log_density = partially_centre(standard.reshape(self.pull.shape), sd, self.information, self.pull)
+        sd = (bounded_sd(log_sd + jnp.log(unit), _HIGHEST_LOG_SD) / unit)[:, None]
+        standard = standard.reshape(self.pull.shape)
+        if root is None:
+            u, log_density = partially_centre(standard, sd, self.information, self.pull)
+        else:
+            by_direction = jax.vmap(partially_centre_jointly, (1, None, 1, 1), (1, 0))
+            u, log_density = by_direction(standard, sd * root, self.information, self.pull)
+            u, log_density = root @ u, log_density.sum()
         return jnp.einsum("wis,ws->wi", self.directions, sd * u), log_density

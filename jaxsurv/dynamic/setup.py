@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from scipy import linalg
 
+from jaxsurv.blocks.correlation import CorrelationPrior
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Curvature, Term
 from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.layout import Layout
-from jaxsurv.dynamic.priors import BASELINE
 from jaxsurv.dynamic.target import Coordinates, Likelihood, Posterior, RandomTerm, Values
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.frame import Frame
@@ -37,7 +37,7 @@ _ROWS_AT_ONCE = 1 << 16
 class Estimate(NamedTuple):
     """A point in the model's own terms. Effects are those of the cohort's columns."""
 
-    scores: np.ndarray
+    scores: np.ndarray  # in the order of `Priors.hypers`, and then any correlations' coordinates
     paths: np.ndarray
     constant: np.ndarray
     random: tuple[np.ndarray, ...]
@@ -63,6 +63,10 @@ class Setup:
         self.hypers = list(definition.priors.hypers)
         self.scores = Scores.of(list(definition.priors.hypers.values()))
         self.paths = len(definition.path_names)
+        evolution, self.correlations = definition.priors.evolution, len(definition.correlation_names)
+        self.correlation = (
+            CorrelationPrior.of(evolution, self.paths) if evolution and self.paths > 1 else None
+        )
         self.path_to_data = np.r_[1, 1 / definition.scaling.sd[definition.varying]]
         self.constant_to_data = cohort.to_data[~definition.varying, self.paths - 1 :]
         self.first = self._first_values()
@@ -73,11 +77,8 @@ class Setup:
         self._placed = plan.shared(self.likelihood)
 
     def _first_values(self) -> FirstValues:
-        priors, to_data = self.definition.priors.first, self.cohort.to_data
-        matrix = linalg.block_diag(1.0, to_data) if len(to_data) else np.ones((1, 1))
-        if BASELINE in priors:
-            matrix[0, 1:] = -self.definition.scaling.mean @ to_data
-        return FirstValues.of(list(priors.values()), matrix)
+        matrix = self.definition.stated_first_values(self.cohort.to_data)
+        return FirstValues.of(list(self.definition.priors.first.values()), matrix)
 
     def _likelihood(self) -> Likelihood:
         cohort, events = self.cohort, self.cohort.weight * self.cohort.events
@@ -102,16 +103,15 @@ class Setup:
         exposure, events = at_risk * np.diff(self.definition.cuts), self.likelihood.path_events[0]
         paths = np.zeros((self.paths, intervals))
         paths[0] = np.log((events + 0.5) / (exposure + 0.5 * exposure.sum() / events.sum()))
-        typical = np.log([hyper.typical for hyper in self.definition.priors.hypers.values()])
-        vague = np.array([hyper.vague for hyper in self.definition.priors.hypers.values()], bool)
-        scores = np.where(vague, -1, self.scores.scores(typical + np.log(0.7)).clip(-2, 2))
+        scores = self.scores.plausible(list(self.definition.priors.hypers.values()))
         random = tuple(np.zeros(term.projection.units) for term in self.terms)
+        scores = np.r_[scores, np.zeros(self.correlations)]
         return Estimate(scores, paths, np.zeros(len(self.constant_to_data)), random)
 
     def find_mode(self, start: Estimate | None, stages: Stages) -> Mode:
         """Alternate between fitting the coordinates and climbing in them. A `start` must be near the mode."""
         estimate, hypers = start or self._null_estimate(), len(self.hypers)
-        leading, widths = hypers + len(self.first.mean), np.full(hypers, 0.05)
+        leading, widths = len(estimate.scores) + len(self.first.mean), np.full(hypers, 0.05)
         for round_ in range(_MOST_ROUNDS):
             trusted = start is not None or round_ > 0
             posterior, point, dense = self._adapted(estimate, trusted)
@@ -131,10 +131,10 @@ class Setup:
         return Mode(posterior, surface.frame_at(point, dense, widths), estimate)
 
     def _estimate(self, point: np.ndarray, report: dict[str, np.ndarray]) -> Estimate:
-        count = len(self.constant_to_data)
-        constant, _, paths = np.split(report[PARAMETERS], [count, count + len(self.hypers)])
+        count, scores = len(self.constant_to_data), len(self.hypers) + self.correlations
+        constant, _, paths = np.split(report[PARAMETERS], [count, count + scores])
         return Estimate(
-            scores=point[: len(self.hypers)],
+            scores=point[:scores],
             paths=paths.reshape(self.paths, -1) / self.path_to_data[:, None],
             constant=np.linalg.solve(self.constant_to_data, constant),
             random=tuple(report[term.name].astype(float) for term in self.terms),
@@ -144,12 +144,14 @@ class Setup:
         return [self.hypers.index(name) for name in term.hypers]
 
     def _adapted(self, estimate: Estimate, trusted: bool) -> tuple[Posterior, np.ndarray, np.ndarray]:
-        """Coordinates from the curvature at `estimate`, the point there, and the frame's dense coordinates."""
-        log_hypers = self.scores.log_values(estimate.scores)
+        """Coordinates from the curvature at `estimate`, the point there, and which of them are dense."""
+        log_hypers = self.scores.log_values(estimate.scores[: len(self.hypers)])
         information, score, path_information, path_score = self._derivatives(estimate, log_hypers, trusted)
 
         step_scale = np.sqrt(self.definition.ticks) / self.path_to_data[:, None]
-        walks, levels = Walks.adapted(step_scale, estimate.paths, path_information, path_score)
+        walks, levels = Walks.adapted(
+            step_scale, estimate.paths, path_information, path_score, self.correlation is not None
+        )
         levels = np.r_[levels, estimate.constant]
         walk_variance = np.exp(2 * log_hypers[: self.paths, None].clip(max=100)) if walks.size else 1
 
@@ -168,7 +170,7 @@ class Setup:
             strengths.append(strength)
             levels = levels + shear @ values
 
-        coordinates = Coordinates(self.scores, levels, level_root, walks, tuple(terms))
+        coordinates = Coordinates(self.scores, levels, level_root, walks, tuple(terms), self.correlation)
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data
         )

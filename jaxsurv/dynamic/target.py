@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsurv.blocks.centring import bounded_sd
+from jaxsurv.blocks.correlation import CorrelationPrior, below_diagonal
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Latent
 from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
@@ -24,6 +25,7 @@ class Values(NamedTuple):
     constant: Any
     random: tuple[Any, ...]
     leftovers: tuple[Any, ...]
+    correlation_root: Any = None  # of the walks, when U is full
 
 
 class RandomTerm(eqx.Module):
@@ -37,7 +39,7 @@ class RandomTerm(eqx.Module):
 class Coordinates(eqx.Module):
     """A point holds the hyperparameters' scores, the levels, the walks' steps and each random term.
 
-    There is a level for each path and each constant effect.
+    The scores end with the walks' correlations, if any. Each path and each constant effect has a level.
     """
 
     scores: Scores
@@ -45,11 +47,12 @@ class Coordinates(eqx.Module):
     level_root: Any
     walks: Walks
     terms: tuple[RandomTerm, ...]
+    correlation: CorrelationPrior | None = None
 
     @property
     def sizes(self) -> list[int]:
         return [
-            self.scores.size,
+            self.scores.size + (self.correlation.size if self.correlation else 0),
             len(self.level_origin),
             self.walks.size,
             *(t.latent.size for t in self.terms),
@@ -58,7 +61,7 @@ class Coordinates(eqx.Module):
     def __call__(self, point: Array) -> tuple[Values, Array]:
         """The values, and the log-density of all but the first interval's coefficients."""
         scores, levels, steps, *standards = jnp.split(point, list(accumulate(self.sizes[:-1])))
-        log_hypers, log_density = self.scores(scores)
+        log_hypers, log_density = self.scores(scores[: self.scores.size])
         levels = self.level_origin + self.level_root @ levels
         random, leftovers = [], []
         for term, standard in zip(self.terms, standards, strict=True):
@@ -69,11 +72,14 @@ class Coordinates(eqx.Module):
             random.append(values)
             leftovers.append(leftover)
         count = len(self.walks.pull)
-        paths = levels[:count, None]
+        paths, root = levels[:count, None], None
+        if self.correlation:
+            root, correlation_density = self.correlation(log_hypers[:count], scores[self.scores.size :])
+            log_density += correlation_density
         if self.walks.size:
-            departures, walk_density = self.walks(log_hypers[:count], steps)
+            departures, walk_density = self.walks(log_hypers[:count], steps, root)
             paths, log_density = paths + departures, log_density + walk_density
-        return Values(log_hypers, paths, levels[count:], tuple(random), tuple(leftovers)), log_density
+        return Values(log_hypers, paths, levels[count:], tuple(random), tuple(leftovers), root), log_density
 
 
 class Likelihood(eqx.Module):
@@ -120,6 +126,8 @@ class Posterior(eqx.Module):
         values = self.coordinates(point)[0]
         paths = self.path_to_data[:, None] * values.paths
         parameters = [self.constant_to_data @ values.constant, jnp.exp(values.log_hypers), paths.ravel()]
+        if (root := values.correlation_root) is not None:
+            parameters.insert(2, below_diagonal(root @ root.T))
         terms = list(zip(self.coordinates.terms, values.random, strict=True))
         watched = [jnp.zeros(0), *(random[term.watched] for term, random in terms)]
         latents = {term.name: random for term, random in terms}

@@ -1,8 +1,12 @@
 """Isotropic correlation functions of distance over range, for NumPy and JAX arrays alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from jaxsurv.errors import InputError, nearest, quoted
 
@@ -37,27 +41,74 @@ CORRELATIONS: dict[str, Correlation] = {
     "spherical": _spherical,
     "powered_exponential": _powered_exponential,
 }
+_registered: dict[str, Correlation] = {}
+_any_name = ContextVar("any_name", default=False)
+
+
+def register_kernel(name: str, correlation: Callable[[Any, Any], Any]) -> None:
+    """Make `gp(..., kernel=name)` available in this process, to every sampler and to `simulate`.
+
+    `correlation(xp, r)` gives the correlation at each entry of r = distance / range, using only the array
+    library `xp`, which is NumPy or `jax.numpy`. A saved fit holds the name and never the function.
+    """
+    if not isinstance(name, str) or not name.isidentifier() or name in CORRELATIONS:
+        raise InputError(f"A new kernel's name must be one word other than {quoted(CORRELATIONS)}.")
+    places = np.random.default_rng(0).random((60, 2))
+    distance = np.linalg.norm(places[:, None] - places, axis=2)
+    for scale in (0.3, 1, 3, 10, 30):
+        with np.errstate(all="ignore"):
+            matrix = np.asarray(correlation(np, scale * distance), float)
+        if matrix.shape != distance.shape or not np.isfinite(matrix).all():
+            raise InputError(
+                f"The kernel `{name}` must give a finite number for each distance, zero included."
+            )
+        if not np.allclose(np.diag(matrix), 1):
+            raise InputError(f"The kernel `{name}` must be 1 at distance zero, since `gp.sd` is its scale.")
+        if np.linalg.eigvalsh(matrix)[0] < -1e-8:
+            raise InputError(
+                f"The kernel `{name}` is not positive definite in the plane, so no field has it."
+            )
+    _registered[name] = lambda xp, r, _: correlation(xp, r)
+
+
+@contextmanager
+def any_kernel_name() -> Iterator[None]:
+    """Within this, a formula may name a kernel that is not registered, as a saved fit's can."""
+    token = _any_name.set(True)
+    try:
+        yield
+    finally:
+        _any_name.reset(token)
 
 
 @dataclass(frozen=True)
 class Kernel:
     name: str = "exponential"
     power: float | None = None
+    # Compiled code is looked up by the kernel, so registering a name again must give a different one.
+    registered: Correlation | None = None
 
     @classmethod
     def checked(cls, name: object, power: float | str | None) -> "Kernel":
-        if name not in CORRELATIONS:
-            hint = nearest(str(name), CORRELATIONS)
-            raise InputError(f"`gp()` has no kernel `{name}`.{hint} The kernels are {quoted(CORRELATIONS)}.")
+        known = [*CORRELATIONS, *_registered]
+        if name not in known and not _any_name.get():
+            hint = nearest(str(name), known)
+            raise InputError(f"`gp()` has no kernel `{name}`.{hint} The kernels are {quoted(known)}.")
         if (name == "powered_exponential") != (power is not None):
             raise InputError('In `gp()`, `power=` and `kernel="powered_exponential"` go together: give both.')
         if isinstance(power, str) or (power is not None and not 0 < power <= 2):
             raise InputError(f"`power` in `gp()` must be a number above 0 and at most 2, not {power!r}.")
-        return cls(str(name), power)
+        return cls(str(name), power, _registered.get(str(name)))
 
     def __call__(self, scaled_distance: Any) -> Any:
         """The correlation at distance / range, the paper's phi times distance."""
-        return CORRELATIONS[self.name](scaled_distance.__array_namespace__(), scaled_distance, self.power)
+        correlation = self.registered or CORRELATIONS.get(self.name) or _registered.get(self.name)
+        if correlation is None:
+            raise InputError(
+                f"This needs the kernel `{self.name}`, which a saved fit does not hold. "
+                "Give it to `jaxsurv.research.register_kernel` first."
+            )
+        return correlation(scaled_distance.__array_namespace__(), scaled_distance, self.power)
 
     @property
     def tolerance(self) -> float:

@@ -50,6 +50,8 @@ FAMILIES = {
         ("lower", "upper"), lambda z, low, high: np.log(low) + np.log(high / low) * special.ndtr(z)
     ),
 }
+MATRIX_FAMILIES = {"lkj": Family(("concentration",)), "inverse_wishart": Family(("df", "scale"))}
+_ALL_FAMILIES = FAMILIES | MATRIX_FAMILIES
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Prior:
 
     @property
     def positive(self) -> bool:
-        return FAMILIES[self.family].log_quantile is not None
+        return _ALL_FAMILIES[self.family].log_quantile is not None
 
     def log_quantile(self, normal_score: np.ndarray) -> np.ndarray:
         """The log of a positive prior's quantile at probability Phi(normal_score)."""
@@ -77,16 +79,21 @@ class Prior:
 def parse_prior(name: str, text: str, *, positive: bool) -> Prior:
     """Read the prior of parameter `name`, which is either `positive` or free on the whole line."""
     allowed = [key for key, family in FAMILIES.items() if (family.log_quantile is not None) == positive]
+    return parse_among(name, text, allowed)
+
+
+def parse_among(name: str, text: str, allowed: list[str]) -> Prior:
+    """Read the prior of parameter `name`, which must be of one of the `allowed` families."""
     subject = f"The prior {text!r:.100} for `{name}`"
     call = re.fullmatch(r"\s*(\w+)\s*\(([^()]*)\)\s*", text) if isinstance(text, str) else None
     if call is None:
         raise InputError(f"{subject} must be text such as {_signature(allowed[0])!r}, with numbers.")
     family = call[1].lower()
     if family not in allowed:
-        hint = "" if family in FAMILIES else nearest(family, allowed)
+        hint = "" if family in _ALL_FAMILIES else nearest(family, allowed)
         raise InputError(f"{subject} must be one of: {', '.join(map(_signature, allowed))}.{hint}")
     try:
-        values = dict(zip(FAMILIES[family].arguments, map(float, call[2].split(",")), strict=True))
+        values = dict(zip(_ALL_FAMILIES[family].arguments, map(float, call[2].split(",")), strict=True))
     except ValueError:
         raise InputError(f"{subject} must have the form {_signature(family)}, with plain numbers.") from None
     for argument, value in values.items():
@@ -101,7 +108,7 @@ def parse_prior(name: str, text: str, *, positive: bool) -> Prior:
 
 
 def _signature(family: str) -> str:
-    return f"{family}({', '.join(FAMILIES[family].arguments)})"
+    return f"{family}({', '.join(_ALL_FAMILIES[family].arguments)})"
 
 
 @dataclass(frozen=True)

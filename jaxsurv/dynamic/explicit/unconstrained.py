@@ -1,0 +1,103 @@
+"""The explicit model in non-centred coordinates: one flat vector with no constraint, for gradient samplers."""
+
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsurv.blocks.hyperparameters import Scores
+from jaxsurv.blocks.walk import first_log_density
+from jaxsurv.dynamic.explicit.joint import Joint, State
+
+
+class Noise(NamedTuple):
+    """The Gaussian blocks, each standard normal under the prior. Those that the model lacks are empty."""
+
+    steps: Any  # (path * (intervals - 1),)
+    frailty: Any
+    field: Any
+
+    @classmethod
+    def sizes(cls, joint: Joint) -> "Noise":
+        subjects, paths = joint.x.shape
+        frailties, sites = subjects if joint.frailty_prior else 0, len(joint.distance) if joint.kernel else 0
+        return cls(paths * len(joint.ticks), frailties, sites)
+
+
+def non_centred(joint: Joint, first: Array, hypers: Array, root: Array | None, noise: Noise) -> State:
+    """The state with these first values, sds and range (as in `Priors.hypers`), and correlations' root."""
+    count = joint.x.shape[1]
+    state = State(first[:count, None], first[count:])
+    if joint.walk_priors:
+        sd, steps = hypers[:count], noise.steps.reshape(count, -1) * jnp.sqrt(joint.ticks)
+        steps = sd[:, None] * (steps if root is None else root @ steps)
+        state = state._replace(
+            paths=jnp.cumsum(jnp.hstack([state.paths, steps]), axis=1),
+            walk_variance=sd**2,
+            walk_correlation=None if root is None else root @ root.T,
+        )
+    if joint.frailty_prior:
+        sd = hypers[len(joint.walk_priors)]
+        state = state._replace(frailty=sd * noise.frailty, frailty_variance=sd**2)
+    if joint.kernel:
+        sd, decay = hypers[-2], 1 / hypers[-1]
+        field = sd * joint.field_root(jnp.ones(()), decay) @ noise.field
+        state = state._replace(field=field, field_variance=sd**2, decay=decay)
+    return state
+
+
+class Unconstrained(eqx.Module):
+    """A point holds the first values, the hyperparameters' scores, the correlations and the `Noise`."""
+
+    joint: Joint
+    scores: Scores
+    origin: Any  # the first values at a point of zeros: the crude rate, and no effects
+    scale: Any  # of the first values
+
+    @classmethod
+    def of(cls, joint: Joint) -> "Unconstrained":
+        scale = np.r_[1, 1 / np.hstack([joint.x[:, 1:], joint.x_constant]).std(0)]
+        origin = np.r_[np.log(joint.event.sum() / joint.exposure.sum()), np.zeros(len(scale) - 1)]
+        return cls(joint, Scores.of(joint.hyperpriors), origin, scale)
+
+    @property
+    def sizes(self) -> list[int]:
+        correlations = self.joint.correlation.size if self.joint.correlation else 0
+        return [len(self.origin), self.scores.size, correlations, *Noise.sizes(self.joint)]
+
+    @property
+    def initial_point(self) -> np.ndarray:
+        scores = self.scores.plausible(self.joint.hyperpriors)
+        return np.r_[np.zeros(len(self.origin)), scores, np.zeros(sum(self.sizes[2:]))]
+
+    def dispersed_points(self, count: int, seed: int) -> np.ndarray:
+        """Starts for `count` chains. The Gaussian blocks are drawn from their priors."""
+        spread = np.repeat([0.3, 0.4, 0.4, 1, 1, 1], self.sizes)
+        return self.initial_point + spread * np.random.default_rng(seed).normal(size=(count, len(spread)))
+
+    def _evaluate(self, point: Array) -> tuple[State, Array]:
+        """The state, and the point's log prior up to a constant."""
+        first, scores, angles, *noise = jnp.split(point, list(accumulate(self.sizes[:-1])))
+        first, root = self.origin + self.scale * first, None
+        log_hypers, log_prior = self.scores(scores)
+        log_prior += first_log_density(first, self.joint.first) - sum(each @ each for each in noise) / 2
+        if correlation := self.joint.correlation:
+            root, correlation_density = correlation(log_hypers[: correlation.walks], angles)
+            log_prior += correlation_density
+        return non_centred(self.joint, first, jnp.exp(log_hypers), root, Noise(*noise)), log_prior
+
+    @jax.jit
+    def state(self, point: Array) -> State:
+        return self._evaluate(point)[0]
+
+    @jax.jit
+    def log_density(self, point: Array) -> Array:
+        state, log_prior = self._evaluate(point)
+        return log_prior + jnp.sum(self.joint.log_likelihood(state))
+
+    def report(self, point: Array) -> dict[str, Array]:
+        return self.joint.report(self.state(point))
