@@ -1,7 +1,9 @@
 """Time to a converged posterior on the leukaemia data: python -m benchmarks.leukemia"""
 
 import argparse
+import signal
 import time
+import warnings
 
 import jaxsurv as js
 from benchmarks import problems
@@ -21,6 +23,22 @@ def nuts(cap: float) -> Row:
     return numpyro_baseline.run(problems.leukemia(), exact=True, cap=cap)
 
 
+def gibbs(cap: float) -> Row:
+    """The paper's block sampler, interrupted at `cap` seconds unless it has converged."""
+    problem = problems.leukemia()
+    warnings.simplefilter("ignore", js.ConvergenceWarning)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, cap)
+    start = time.perf_counter()
+    try:
+        fit = js.Model(**problem).fit(sampler="gibbs", seed=1, progress=False)
+    except KeyboardInterrupt:  # it was still warming up
+        return {"converged": False, "fit s": time.perf_counter() - start}
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return fit_row(fit, time.perf_counter() - start) | {"acceptance": fit.acceptance().to_dict()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3, help="how many runs of the engine")
@@ -34,6 +52,7 @@ def main() -> None:
         rows["jaxsurv, many chains"] = in_fresh_process(engine, seed=1, chains=options.many, draws=200)
     if options.cap:
         rows["NumPyro NUTS"] = in_fresh_process(nuts, timeout=options.cap + 5, cap=options.cap)
+        rows["the paper's sampler"] = in_fresh_process(gibbs, timeout=options.cap + 30, cap=options.cap)
     publish("leukemia", rows)
 
 

@@ -23,6 +23,7 @@ import pandas as pd
 
 import jaxsurv as js
 from jaxsurv.cli import job
+from jaxsurv.cli.variants import criterion_columns, variant_configs, with_differences
 from jaxsurv.data.table import read_table
 from jaxsurv.files import atomic, fingerprint, write_table
 from jaxsurv.progress import INTERRUPTED
@@ -40,6 +41,7 @@ class Task:
     folder: Path
     config: FitConfig
     rows: pd.DataFrame | None = None  # one level's; otherwise the worker reads the config's data
+    group: str | None = None  # shared by variants that are compared on the same rows
 
 
 def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers: int | None) -> pd.DataFrame:
@@ -66,11 +68,12 @@ def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers
 
     threads = ThreadPoolExecutor(len(pool))
     try:
-        table = pd.DataFrame(threads.map(run, tasks), columns=_COLUMNS)
+        outcomes = list(threads.map(run, tasks))
     finally:
         threads.shutdown(cancel_futures=True)
         for worker in pool:
             worker.stop()
+    table = with_differences(outcomes, [task.group for task in tasks], _COLUMNS)
     write_table(table, out / "status.csv")
     return table
 
@@ -81,24 +84,34 @@ def _tasks(configs: dict[Path, FitConfig], by: str | None, out: Path) -> Iterato
         if config.fit.checkpoint:
             raise js.InputError(f"{path} sets `checkpoint`, but a batch keeps one in each fit's own folder.")
         name = str(path) if stems[path.stem.casefold()] > 1 else path.stem
-        if by is None:
-            yield Task(name, out / _folder_name(name), config)
-            continue
-        roles = {by: "label"} | parse_formula(config.formula).roles
-        table = read_table(job.data_of(config), roles, config.encoding)  # type: ignore[arg-type]
-        if config.missing != "drop":
-            remedy = 'Fill it in, or set `missing = "drop"` to leave those rows out.'
-            table.refuse(table.frame[by].isna().to_numpy(), f"`{by}` is missing", remedy)
-        if (count := table.frame[by].nunique()) > MOST_LEVELS:
-            raise js.InputError(f"`{by}` has {count:,} levels, and a batch takes at most {MOST_LEVELS:,}.")
-        for level, rows in table.frame.groupby(by, observed=True):
-            yield Task(
-                f"{name}: {by} = {level}", out / _folder_name(name) / _folder_name(str(level)), config, rows
+        folder = out / _folder_name(name)
+        if not config.variants:
+            yield from _by_level(Task(name, folder, config), by)
+        for variant, varied in variant_configs(path, config).items():
+            yield from _by_level(
+                Task(f"{name}: {variant}", folder / _folder_name(variant), varied, group=name), by
             )
 
 
+def _by_level(task: Task, by: str | None) -> Iterator[Task]:
+    if by is None:
+        yield task
+        return
+    config = task.config
+    roles = {by: "label"} | parse_formula(config.formula).roles
+    table = read_table(job.data_of(config), roles, config.encoding)  # type: ignore[arg-type]
+    if config.missing != "drop":
+        remedy = 'Fill it in, or set `missing = "drop"` to leave those rows out.'
+        table.refuse(table.frame[by].isna().to_numpy(), f"`{by}` is missing", remedy)
+    if (count := table.frame[by].nunique()) > MOST_LEVELS:
+        raise js.InputError(f"`{by}` has {count:,} levels, and a batch takes at most {MOST_LEVELS:,}.")
+    for level, rows in table.frame.groupby(by, observed=True):
+        label, folder = f": {by} = {level}", task.folder / _folder_name(str(level))
+        yield Task(task.name + label, folder, config, rows, task.group and task.group + label)
+
+
 def _folder_name(name: str) -> str:
-    """`name` if it is safe on any file system; otherwise its safe part and a digest that keeps it distinct."""
+    """`name` if it is safe on any file system; otherwise its safe part, with a digest to keep it distinct."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", name):
         return name
     safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[:50]
@@ -160,7 +173,9 @@ def _fit(task: Task) -> dict[str, Any]:
     start, record = time.perf_counter(), task.folder / _RECORD_FILE
     try:
         model = job.build_model(task.config, job.data_of(task.config) if task.rows is None else task.rows)
-        identity = fingerprint(task.config.model_dump(exclude={"data"}), model.definition.study.frame)
+        identity = fingerprint(
+            [task.config.model_dump(exclude={"data"}), bool(task.group)], model.definition.study.frame
+        )
         with suppress(OSError, ValueError, KeyError):
             done = json.loads(record.read_text())
             written = all((task.folder / name).exists() for name in (job.FIT_FILE, job.SUMMARY_FILE))
@@ -174,7 +189,7 @@ def _fit(task: Task) -> dict[str, Any]:
             "status": "converged" if fit.converged else "unconverged",
             "seconds": round(time.perf_counter() - start, 1),
             "message": "; ".join(fit.sampling.problems),
-        }
+        } | (criterion_columns(fit) if task.group else {})
         if INTERRUPTED not in fit.sampling.problems:
             with atomic(record) as scratch:
                 scratch.write_text(json.dumps(outcome | {"fingerprint": identity}))

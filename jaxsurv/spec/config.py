@@ -33,6 +33,7 @@ class FitConfig(Checked):
     encoding: str | None = None
     priors: Annotated[dict[str, str], BeforeValidator(_flatten)] = {}
     fit: FitOptions = FitOptions()
+    variants: dict[str, str] = {}  # named formulas, which a batch fits in place of `formula`
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -42,7 +43,7 @@ class FitConfig(Checked):
 
     @property
     def model_options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"formula", "data", "dataset", "fit"})
+        return self.model_dump(exclude={"formula", "data", "dataset", "fit", "variants"})
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,0 +1,55 @@
+"""A config's `[variants]`: several formulas that a batch fits to the same rows and compares by DIC."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import jaxsurv as js
+from jaxsurv.cli import job
+from jaxsurv.errors import nearest
+from jaxsurv.spec.config import FitConfig
+
+
+def variant_configs(path: Path, config: FitConfig) -> dict[str, FitConfig]:
+    """A config for each variant, with those of the priors that its model has."""
+    configs: dict[str, FitConfig] = {}
+    known, outcomes = set[str](), set[tuple[bytes, bytes]]()
+    for name, formula in config.variants.items():
+        bare = config.model_copy(update={"formula": formula, "priors": {}, "variants": {}})
+        try:
+            definition = job.build_model(bare, job.data_of(bare)).definition
+        except js.InputError as error:
+            raise js.InputError(f"{path}, variant `{name}`: {error}") from None
+        known.update(names := definition.priors.names)
+        outcomes.add((definition.study.time.tobytes(), definition.study.event.tobytes()))
+        if len(outcomes) > 1:
+            raise js.InputError(
+                f"{path}: the variant `{name}` has another outcome or other rows than `{next(iter(configs))}`, "
+                "so DIC cannot compare them. Use one `Surv()`, and drop incomplete rows beforehand."
+            )
+        priors = {key: text for key, text in config.priors.items() if key in names}
+        configs[name] = bare.model_copy(update={"priors": priors})
+    for key in config.priors if configs else ():
+        if key not in known:
+            raise js.InputError(f"{path}: `priors` names `{key}`, which no variant has.{nearest(key, known)}")
+    return configs
+
+
+def criterion_columns(fit: Any) -> dict[str, Any]:
+    criterion = fit.dic()
+    numbers = {name: round(criterion[name], 1) for name in ("dic", "p_dic")}
+    return numbers | {"likelihood": criterion["likelihood"].partition(":")[0]}
+
+
+def with_differences(
+    rows: list[dict[str, Any]], groups: list[str | None], columns: list[str]
+) -> pd.DataFrame:
+    """The batch's table. Where there are variants, it has their DIC and its distance from the group's best."""
+    if not any(groups):
+        return pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(
+        rows, columns=[*columns[:2], "dic", "delta_dic", "p_dic", "likelihood", *columns[2:]]
+    )
+    table["delta_dic"] = (table["dic"] - table["dic"].groupby(pd.Series(groups)).transform("min")).round(1)
+    return table
