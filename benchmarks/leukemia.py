@@ -24,14 +24,14 @@ def nuts(cap: float) -> Row:
 
 
 def gibbs(cap: float) -> Row:
-    """The paper's block sampler, interrupted at `cap` seconds unless it has converged."""
+    """The paper's block sampler, interrupted after `cap` seconds. It need not have converged."""
     problem = problems.leukemia()
     warnings.simplefilter("ignore", js.ConvergenceWarning)
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, cap)
     start = time.perf_counter()
     try:
-        fit = js.Model(**problem).fit(sampler="gibbs", seed=1, progress=False)
+        fit = js.Model(**problem).fit(sampler="gibbs", seed=1, draws=100_000, progress=False)
     except KeyboardInterrupt:  # it was still warming up
         return {"converged": False, "fit s": time.perf_counter() - start}
     finally:

@@ -32,8 +32,8 @@ class Densities:
         require_float64()
         if np.shape(point) != (size := sum(self.unconstrained.sizes),):
             raise InputError(
-                f"A point of this model is a vector of {size} numbers, like `initial_point`, and this has the "
-                f"shape {np.shape(point)}. For many points, use `jax.vmap`."
+                f"A point of this model is a vector of {size} numbers, like `initial_point`, and this has "
+                f"the shape {np.shape(point)}. For many points, use `jax.vmap`."
             )
         return jnp.asarray(point, float)
 

@@ -60,7 +60,8 @@ import sys, jaxsurv as js
 fit = js.load(sys.argv[1])
 print(fit.dic()["dic"])
 assert "jax" not in sys.modules
-for use in (lambda: fit.definition.formula.field.kernel(0.0), lambda: js.Model(fit.definition.formula.text, fit.data)):
+formula = fit.definition.formula
+for use in (lambda: formula.field.kernel(0.0), lambda: js.Model(formula.text, fit.data)):
     try:
         use()
     except js.InputError as error:

@@ -25,8 +25,8 @@ def variant_configs(path: Path, config: FitConfig) -> dict[str, FitConfig]:
         outcomes.add((definition.study.time.tobytes(), definition.study.event.tobytes()))
         if len(outcomes) > 1:
             raise js.InputError(
-                f"{path}: the variant `{name}` has another outcome or other rows than `{next(iter(configs))}`, "
-                "so DIC cannot compare them. Use one `Surv()`, and drop incomplete rows beforehand."
+                f"{path}: the variant `{name}` has another outcome or other rows than the first, so DIC "
+                "cannot compare them. Use one `Surv()`, and drop incomplete rows beforehand."
             )
         priors = {key: text for key, text in config.priors.items() if key in names}
         configs[name] = bare.model_copy(update={"priors": priors})
@@ -45,7 +45,7 @@ def criterion_columns(fit: Any) -> dict[str, Any]:
 def with_differences(
     rows: list[dict[str, Any]], groups: list[str | None], columns: list[str]
 ) -> pd.DataFrame:
-    """The batch's table. Where there are variants, it has their DIC and its distance from the group's best."""
+    """The batch's table. Variants add their DIC, and its distance from the best of their group."""
     if not any(groups):
         return pd.DataFrame(rows, columns=columns)
     table = pd.DataFrame(

@@ -89,7 +89,12 @@ class Definition:
         study = read_study(formula, frame, design=Design.from_dict(formula, saved["design"]))
         study = replace(study, dropped=saved["dropped"])
         return cls(
-            formula, study, np.array(saved["cuts"]), saved["clock"], saved["priors"], saved.get("evolution", "independent")
+            formula,
+            study,
+            np.array(saved["cuts"]),
+            saved["clock"],
+            saved["priors"],
+            saved.get("evolution", "independent"),
         )
 
     @property

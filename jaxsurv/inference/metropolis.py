@@ -1,6 +1,7 @@
 """One Metropolis-Hastings move, by BlackJAX."""
 
 from collections.abc import Callable
+from typing import Any
 
 from blackjax.mcmc import random_walk
 from jax import Array
@@ -17,7 +18,10 @@ def metropolis(
 
     `log_proposal(origin, end)` is needed only for the part of the proposal's density that is not symmetric.
     """
-    hastings = log_proposal and (lambda origin, end: log_proposal(origin.position, end.position))
+
+    def hastings(origin: Any, end: Any) -> Array | float:
+        return log_proposal(origin.position, end.position) if log_proposal else 0.0
+
     # The other blocks have moved since this one last did, so no density is carried over.
     state = random_walk.init(value, log_density)
     state, info = random_walk.build_rmh()(key, state, log_density, propose, hastings)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from jaxsurv.dynamic.acceptance import block_rates
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.effects import effect_draws
 from jaxsurv.dynamic.deviance import deviance_information
+from jaxsurv.dynamic.effects import effect_draws
 from jaxsurv.dynamic.subjects import Kept, Subjects
 from jaxsurv.errors import InputError
 from jaxsurv.results import tables
@@ -45,7 +45,7 @@ class DynamicFit(Fit[Definition]):
         if len(rows) * len(kept) > MOST_FRAILTY_VALUES:
             raise InputError(
                 f"{len(kept):,} draws of {len(rows):,} frailties are too many for one array. Ask for at most "
-                f"{MOST_FRAILTY_VALUES // len(kept):,} `subjects` at a time, or summarise them with `frailty()`."
+                f"{MOST_FRAILTY_VALUES // len(kept):,} `subjects` at a time, or use `frailty()`."
             )
         self._warn(stacklevel=3)
         draws = Subjects(self.definition, self.draws).frailty(kept, rows, self._frailty_random(rows))

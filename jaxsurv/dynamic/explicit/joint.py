@@ -61,7 +61,7 @@ _FACTORS = {
 
 
 def require_float64() -> None:
-    if not jax.config.jax_enable_x64:
+    if jnp.result_type(float) != jnp.float64:
         raise InputError(
             "The model's densities need float64, which JAX leaves off. Call "
             '`jax.config.update("jax_enable_x64", True)` first, or work inside `with jax.enable_x64(True):`.'
@@ -184,21 +184,22 @@ class Joint(eqx.Module):
             case "frailty_variance":
                 return variance_log_density(state.frailty_variance, self.frailty_prior)
             case "field":
-                return field_log_density(
-                    state.field, state.field_variance, state.decay, self.distance, self.kernel
-                )
+                # At unit variance, so that compiled code factorises once for each value of phi.
+                sd, one = jnp.sqrt(state.field_variance), jnp.ones(())
+                standard = field_log_density(state.field / sd, one, state.decay, self.distance, self.kernel)
+                return standard - len(state.field) * jnp.log(sd)
             case "field_variance":
                 return variance_log_density(state.field_variance, self.field_prior)
             case "decay":
                 return decay_log_density(state.decay, self.range_prior)
         return jnp.sum(self.log_likelihood(state))
 
-    def field_root(self, variance: Array, decay: Array) -> Array:
-        """The Cholesky factor of W's prior covariance."""
+    def field_root(self, decay: Array) -> Array:
+        """The Cholesky factor of Omega."""
         assert self.kernel is not None
         correlation = self.kernel(decay * jnp.asarray(self.distance)) + JITTER * jnp.eye(len(self.distance))
         # Written as in `field_log_density`, so that the compiler factorises once for both.
-        return jax.lax.linalg.cholesky(variance * correlation)
+        return jax.lax.linalg.cholesky(correlation)
 
     def report(self, state: State) -> dict[str, Array]:
         """What a fit keeps of a draw, with the parameters in the order of `Definition.shapes`."""

@@ -6,7 +6,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, random
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import log_ndtr, ndtr, ndtri
@@ -157,7 +156,7 @@ class Sweep(eqx.Module):
         def move(state: State, row: tuple[Array, Array]) -> Moved:
             return self._move_on_log(keys[row[0]], state, "walk_variance", row[1], row[0])
 
-        return jax.lax.scan(move, state, (np.array(others), scales))
+        return jax.lax.scan(move, state, (jnp.array(others), scales))
 
     @property
     def metropolis_walks(self) -> list[int]:
@@ -182,8 +181,8 @@ class Sweep(eqx.Module):
         return self._step(key, state, "frailty", lambda noise: sd * noise)
 
     def _move_field(self, key: Array, state: State, scales: Array) -> Moved:
-        root = self.joint.field_root(state.field_variance, state.decay)
-        return self._step(key, state, "field", lambda noise: scales[0] * (root @ noise))
+        sd, root = scales[0] * jnp.sqrt(state.field_variance), self.joint.field_root(state.decay)
+        return self._step(key, state, "field", lambda noise: sd * (root @ noise))
 
     def _move_frailty_variance(self, key: Array, state: State, scales: Array) -> Moved:
         if len(scales):
@@ -198,8 +197,7 @@ class Sweep(eqx.Module):
         if len(scales):
             return self._move_on_log(key, state, "field_variance", scales[0])
         assert self.joint.field_prior is not None
-        root = self.joint.field_root(state.field_variance, state.decay)
-        squares = state.field_variance * jnp.sum(solve_triangular(root, state.field, lower=True) ** 2)
+        squares = jnp.sum(solve_triangular(self.joint.field_root(state.decay), state.field, lower=True) ** 2)
         variance = draw_variance(key, self.joint.field_prior, len(state.field), squares)
         return state._replace(field_variance=variance), jnp.zeros(0)
 

@@ -63,14 +63,14 @@ def _labels(definition: Definition, joint: Joint) -> Prepared:
 
 
 def _start_nuts(target: Unconstrained, _: Prepared, plan: Plan, seed: int) -> Sampler:
-    return NUTS(target, target.dispersed_points(plan.chains, seed), plan, seed)
+    return NUTS(target, target.starts(plan.chains, seed)[0], plan, seed)
 
 
 def _start_gibbs(
     definition: Definition, target: Unconstrained, _: Prepared, plan: Plan, seed: int
 ) -> Sampler:
     joint, sweep = target.joint, Sweep(target.joint)
-    states = plan.fetch(_states(target, target.dispersed_points(plan.chains, seed)))
+    states = target.starts(plan.chains, seed)[1]
     labels = {
         "paths": definition.path_names,
         "constant": definition.constant_names,
@@ -87,6 +87,3 @@ def _start_gibbs(
     ]
     work = 2 * len(statistics) * joint.exposure.size + Noise.sizes(joint).field ** 3 / 200
     return Gibbs(sweep, states, statistics, int(np.clip(_DRAW_WORK / work, 1, MOST_SWEEPS)), plan, seed)
-
-
-_states = jax.jit(lambda target, points: jax.lax.map(target.state, points))

@@ -1,4 +1,4 @@
-"""The explicit model in non-centred coordinates: one flat vector with no constraint, for gradient samplers."""
+"""The explicit model in non-centred coordinates: one flat vector with no constraint."""
 
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ def non_centred(joint: Joint, first: Array, hypers: Array, root: Array | None, n
         state = state._replace(frailty=sd * noise.frailty, frailty_variance=sd**2)
     if joint.kernel:
         sd, decay = hypers[-2], 1 / hypers[-1]
-        field = sd * joint.field_root(jnp.ones(()), decay) @ noise.field
+        field = sd * (joint.field_root(decay) @ noise.field)
         state = state._replace(field=field, field_variance=sd**2, decay=decay)
     return state
 
@@ -74,10 +74,24 @@ class Unconstrained(eqx.Module):
         scores = self.scores.plausible(self.joint.hyperpriors)
         return np.r_[np.zeros(len(self.origin)), scores, np.zeros(sum(self.sizes[2:]))]
 
-    def dispersed_points(self, count: int, seed: int) -> np.ndarray:
-        """Starts for `count` chains. The Gaussian blocks are drawn from their priors."""
+    def starts(self, count: int, seed: int) -> tuple[np.ndarray, State]:
+        """Dispersed points for `count` chains, and their states. The Gaussian blocks follow their priors."""
         spread = np.repeat([0.3, 0.4, 0.4, 1, 1, 1], self.sizes)
-        return self.initial_point + spread * np.random.default_rng(seed).normal(size=(count, len(spread)))
+        offsets = spread * np.random.default_rng(seed).normal(size=(count, len(spread)))
+        events = self.joint.event.sum()
+        lowest = events * (self.origin[0] - 1) - 2 * events - 20  # well below the crude rate's log likelihood
+        for _ in range(60):
+            states, log_likelihoods = jax.device_get(self._states(points := self.initial_point + offsets))
+            # A wide prior gives hazards so absurd that no chain finds its way back.
+            if not (absurd := ~(log_likelihoods > lowest)).any():
+                break
+            offsets[absurd] /= 2
+        return points, states
+
+    @jax.jit
+    def _states(self, points: Array) -> tuple[State, Array]:
+        states = jax.lax.map(lambda point: self.state(point), points)
+        return states, jax.lax.map(lambda state: self.joint.log_likelihood(state).sum(), states)
 
     def _evaluate(self, point: Array) -> tuple[State, Array]:
         """The state, and the point's log prior up to a constant."""
