@@ -14,6 +14,7 @@ from scipy import linalg
 from jaxsurv.blocks.correlation import CorrelationPrior
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Curvature, Term
+from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
@@ -170,7 +171,10 @@ class Setup:
             strengths.append(strength)
             levels = levels + shear @ values
 
-        coordinates = Coordinates(self.scores, levels, level_root, walks, tuple(terms), self.correlation)
+        stretch = Stretch.at(log_hypers, self.likelihood.frailty, information, self.cohort.weight)
+        coordinates = Coordinates(
+            self.scores, levels, level_root, walks, tuple(terms), stretch, self.correlation
+        )
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data
         )

@@ -111,6 +111,11 @@ class Kernel:
         return correlation(scaled_distance.__array_namespace__(), scaled_distance, self.power)
 
     @property
+    def rough(self) -> bool:
+        """Whether the correlation falls at once from 1, so that the nearest few places screen the rest."""
+        return bool(1 - self(np.array([1e-4]))[0] > 1e-5)
+
+    @property
     def tolerance(self) -> float:
         """The largest error that a table over ranges may make in any correlation."""
         changes_abruptly = self.name in ("gaussian", "spherical") or (self.power or 0) > 1.5
