@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxsurv.dynamic.projection import field_at_subjects
 from scipy import stats
 
 import jaxsurv as js
@@ -21,6 +20,7 @@ from jaxsurv.draws import Draws
 from jaxsurv.dynamic import engine
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.explicit import sampling
+from jaxsurv.dynamic.projection import field_at_subjects
 from jaxsurv.dynamic.subjects import Kept, Subjects
 from jaxsurv.progress import Stages
 from jaxsurv.spec.options import FitOptions

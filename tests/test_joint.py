@@ -44,7 +44,7 @@ def test_joint_density_equals_scipy(problem):
 def test_priors_and_likelihood_add_up_to_the_joint_density(problem):
     joint, state = paper.model(problem).joint, random_state(paper.model(problem), 0)
     priors = sum(joint.log_prior(block, state) for block in joint.blocks if block != "constant")
-    assert priors + joint.log_likelihood(state).sum() == pytest.approx(joint.log_density(state), abs=1e-9)
+    assert priors + joint.log_likelihood(state).sum() == pytest.approx(float(joint.log_density(state)), abs=1e-9)
 
 
 @pytest.mark.parametrize("problem", paper.PROBLEMS)
@@ -89,8 +89,8 @@ def test_gradient_and_named_parameters():
     difference = (
         model.log_density(point + 1e-6 * direction) - model.log_density(point - 1e-6 * direction)
     ) / 2e-6
-    assert jax.grad(model.log_density)(point) @ direction == pytest.approx(difference, rel=1e-5)
-    named, state = model.parameters(point), model.state(point)
+    assert jax.grad(model.log_density)(point) @ direction == pytest.approx(float(difference), rel=1e-5)
+    named, state = model.parameters(point), jax.device_get(model.state(point))
     assert list(named) == [*model.definition.shapes, "frailty()", "gp()"]
     assert named["gp.range"] == pytest.approx(1 / state.decay)
     assert named["b.walk_sd"] ** 2 == pytest.approx(state.walk_variance[2])

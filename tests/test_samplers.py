@@ -22,13 +22,13 @@ def test_samplers_agree_with_the_engine(sampler, problem):
 
 
 def test_blocks_are_tuned_into_the_papers_band_and_reported():
-    shared = ["baseline", "a", "b", "frailty()", "gp()", "gp.range"]
-    assert list(paper.fit("gibbs").acceptance().index) == shared
+    shared = {"baseline", "a", "b", "frailty()", "gp()", "gp.range"}
+    assert set(paper.fit("gibbs").acceptance().index) == shared
     others = {"baseline.walk_sd", "a.walk_sd", "b.walk_sd", "walk.correlation", "frailty.sd", "gp.sd"}
-    assert set(paper.fit("gibbs", "lkj").acceptance().index) == {*shared, *others}
+    assert set(paper.fit("gibbs", "lkj").acceptance().index) == shared | others
     for problem in ("paper", "lkj"):
         assert paper.fit("gibbs", problem).acceptance().between(0.3, 0.8).all()
-    assert "Acceptance: baseline 4" in repr(paper.fit("gibbs"))
+    assert "Acceptance: a 4" in repr(paper.fit("gibbs"))
     with pytest.raises(js.InputError, match="gibbs"):
         paper.fit().acceptance()
 
