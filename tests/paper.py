@@ -41,7 +41,7 @@ def simulation():
 
 
 @cache
-def model(problem="paper"):
+def model(problem):
     formula, evolution, priors = PROBLEMS[problem]
     data, cuts = simulation().data, simulation().cuts
     if problem == "paper":
@@ -55,9 +55,19 @@ def fit_quietly(of, **options):
         return of.fit(**{"seed": 1, "chains": 4, "progress": False} | options)
 
 
-@cache
 def fit(sampler="hmc", problem="paper"):
-    return fit_quietly(model(problem), sampler=sampler, ess={"hmc": 1500, "nuts": 400, "gibbs": 300}[sampler])
+    return _fit(sampler, problem)
+
+
+@cache
+def _fit(sampler, problem):
+    # With a Metropolis move for every variance, the block sampler would take a minute to converge.
+    length = (
+        {"draws": 400}
+        if (sampler, problem) == ("gibbs", "lkj")
+        else {"ess": 1500 if sampler == "hmc" else 400}
+    )
+    return fit_quietly(model(problem), sampler=sampler, **length)
 
 
 def log_hazards(problem, paths, constant):

@@ -44,7 +44,9 @@ def test_joint_density_equals_scipy(problem):
 def test_priors_and_likelihood_add_up_to_the_joint_density(problem):
     joint, state = paper.model(problem).joint, random_state(paper.model(problem), 0)
     priors = sum(joint.log_prior(block, state) for block in joint.blocks if block != "constant")
-    assert priors + joint.log_likelihood(state).sum() == pytest.approx(float(joint.log_density(state)), abs=1e-9)
+    assert priors + joint.log_likelihood(state).sum() == pytest.approx(
+        float(joint.log_density(state)), abs=1e-9
+    )
 
 
 @pytest.mark.parametrize("problem", paper.PROBLEMS)
@@ -155,7 +157,7 @@ def test_models_that_lack_blocks(formula, intervals, blocks):
 
 
 def test_without_float64_the_error_says_so():
-    model = paper.model()
+    model = paper.model("paper")
     state = random_state(model, 0)
     calls = [
         lambda: model.log_density(model.initial_point),

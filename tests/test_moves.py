@@ -65,7 +65,7 @@ def test_full_u_is_inverse_wishart_where_equation_27_prints_the_wishart_density(
 
 
 def test_field_variance_takes_its_own_sum_of_squares_where_the_appendix_names_the_frailtys():
-    model = paper.model()
+    model = paper.model("paper")
     state, places = jax.device_get(some_state(model)), model.definition.sites.coordinates
     omega = np.exp(-state.decay * cdist(places, places)) + 1e-6 * np.eye(8)
     right = stats.invgamma(4 + 8 / 2, scale=2 + state.field @ np.linalg.solve(omega, state.field) / 2)

@@ -9,7 +9,6 @@ import numpy as np
 from jaxsurv.data.grid import interval_of
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.projection import field_at_subjects
 from jaxsurv.numerics.frailty_draws import draw_frailty
 
 VALUES_AT_ONCE = 1 << 19  # draws times subjects
@@ -74,6 +73,8 @@ class Kept:
 
 class Subjects:
     def __init__(self, definition: Definition, draws: Draws) -> None:
+        from jaxsurv.dynamic.projection import field_at_subjects  # slow to import, and seldom needed
+
         self.definition, self.count = definition, len(definition.study.time)
         self.field = field_at_subjects(definition, draws.latents["gp"]) if definition.formula.field else None
 

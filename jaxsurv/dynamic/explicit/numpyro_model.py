@@ -20,18 +20,18 @@ def sample_state(definition: Definition, joint: Joint) -> State:
         for name, prior in definition.priors.first.items()
     ]
     first = jnp.linalg.solve(joint.first.matrix, jnp.stack(stated))
-    hypers = jnp.array(
-        [numpyro.sample(h.stated_on, distribution(h.prior)) ** (1 / h.power) for h in joint.hyperpriors]
+    log_hypers = jnp.array(
+        [jnp.log(numpyro.sample(h.stated_on, distribution(h.prior))) / h.power for h in joint.hyperpriors]
     )
     sizes = Noise.sizes(joint)
     noise = [
         numpyro.sample(f"{name}.standard", dist.Normal().expand([size]).to_event(1)) if size else None
         for name, size in zip(("walk", "frailty", "gp"), sizes, strict=True)
     ]
-    return non_centred(joint, first, hypers, _sample_root(definition, joint, hypers), Noise(*noise))
+    return non_centred(joint, first, log_hypers, _sample_root(definition, joint, log_hypers), Noise(*noise))
 
 
-def _sample_root(definition: Definition, joint: Joint, hypers: Any) -> Any:
+def _sample_root(definition: Definition, joint: Joint, log_hypers: Any) -> Any:
     prior, evolution = joint.correlation, definition.priors.evolution
     if prior is None or evolution is None:
         return None
@@ -39,7 +39,7 @@ def _sample_root(definition: Definition, joint: Joint, hypers: Any) -> Any:
         return numpyro.sample("walk.root", dist.LKJCholesky(prior.walks, *evolution.arguments))
     # LKJ(1) is flat, and the factor is what the inverse Wishart adds to its variances' margins.
     root = numpyro.sample("walk.root", dist.LKJCholesky(prior.walks, 1.0))
-    numpyro.factor("walk.covariance", correlation_log_density(root, jnp.log(hypers[: prior.walks]), prior))
+    numpyro.factor("walk.covariance", correlation_log_density(root, log_hypers[: prior.walks], prior))
     return root
 
 

@@ -28,12 +28,12 @@ class Noise(NamedTuple):
         return cls(paths * len(joint.ticks), frailties, sites)
 
 
-def non_centred(joint: Joint, first: Array, hypers: Array, root: Array | None, noise: Noise) -> State:
-    """The state with these first values, sds and range (as in `Priors.hypers`), and correlations' root."""
+def non_centred(joint: Joint, first: Array, log_hypers: Array, root: Array | None, noise: Noise) -> State:
+    """`log_hypers` follow `Priors.hypers`, and `root` is the Cholesky factor of any correlations."""
     count = joint.x.shape[1]
     state = State(first[:count, None], first[count:])
     if joint.walk_priors:
-        sd, steps = hypers[:count], noise.steps.reshape(count, -1) * jnp.sqrt(joint.ticks)
+        sd, steps = jnp.exp(log_hypers[:count]), noise.steps.reshape(count, -1) * jnp.sqrt(joint.ticks)
         steps = sd[:, None] * (steps if root is None else root @ steps)
         state = state._replace(
             paths=jnp.cumsum(jnp.hstack([state.paths, steps]), axis=1),
@@ -41,10 +41,10 @@ def non_centred(joint: Joint, first: Array, hypers: Array, root: Array | None, n
             walk_correlation=None if root is None else root @ root.T,
         )
     if joint.frailty_prior:
-        sd = hypers[len(joint.walk_priors)]
+        sd = jnp.exp(log_hypers[len(joint.walk_priors)])
         state = state._replace(frailty=sd * noise.frailty, frailty_variance=sd**2)
     if joint.kernel:
-        sd, decay = hypers[-2], 1 / hypers[-1]
+        sd, decay = jnp.exp(log_hypers[-2]), jnp.exp(-log_hypers[-1])
         field = sd * (joint.field_root(decay) @ noise.field)
         state = state._replace(field=field, field_variance=sd**2, decay=decay)
     return state
@@ -102,7 +102,7 @@ class Unconstrained(eqx.Module):
         if correlation := self.joint.correlation:
             root, correlation_density = correlation(log_hypers[: correlation.walks], angles)
             log_prior += correlation_density
-        return non_centred(self.joint, first, jnp.exp(log_hypers), root, Noise(*noise)), log_prior
+        return non_centred(self.joint, first, log_hypers, root, Noise(*noise)), log_prior
 
     @jax.jit
     def state(self, point: Array) -> State:
