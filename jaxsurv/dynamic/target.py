@@ -12,6 +12,7 @@ from jaxsurv.blocks.centring import bounded_sd
 from jaxsurv.blocks.correlation import CorrelationPrior, below_diagonal
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Latent
+from jaxsurv.blocks.ridge import Ridge
 from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
@@ -49,6 +50,7 @@ class Coordinates(eqx.Module):
     walks: Walks
     terms: tuple[RandomTerm, ...]
     stretch: Stretch
+    ridges: tuple[Ridge, ...]
     correlation: CorrelationPrior | None = None
 
     @property
@@ -63,7 +65,10 @@ class Coordinates(eqx.Module):
     def __call__(self, point: Array) -> tuple[Values, Array]:
         """The values, and the log-density of all but the first interval's coefficients."""
         scores, levels, steps, *standards = jnp.split(point, list(accumulate(self.sizes[:-1])))
-        log_hypers, log_density = self.scores(scores[: self.scores.size])
+        scores, angles = jnp.split(scores, [self.scores.size])
+        for ridge in self.ridges:
+            scores = ridge(scores, self.scores(scores)[0])
+        log_hypers, log_density = self.scores(scores)
         log_stretch = self.stretch(log_hypers)
         stretch, log_density = jnp.exp(log_stretch), log_density + len(levels) * log_stretch
         levels = self.level_origin + stretch * self.level_root @ levels
@@ -78,7 +83,7 @@ class Coordinates(eqx.Module):
         count = len(self.walks.pull)
         paths, root = levels[:count, None], None
         if self.correlation:
-            root, correlation_density = self.correlation(log_hypers[:count], scores[self.scores.size :])
+            root, correlation_density = self.correlation(log_hypers[:count], angles)
             log_density += correlation_density
         if self.walks.size:
             departures, walk_density = self.walks(log_hypers[:count], steps, root)
