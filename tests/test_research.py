@@ -34,10 +34,11 @@ def test_the_three_examples_find_the_same_effect(page):
     assert page["fit"].converged
     age = page["fit"].summary().loc["age"]
     assert age["lower"] < 0.7 < age["upper"]
-    for draws in (page["own_draws"], page["extended_draws"]):
+    own, extended = jax.device_get((page["own_draws"], page["extended_draws"]))
+    for draws in (own, extended):
         assert np.mean(draws["age"]) == pytest.approx(age["mean"], abs=0.25 * age["sd"])
         assert np.std(draws["age"]) == pytest.approx(age["sd"], rel=0.2)
-    assert np.median(page["extended_draws"]["clinic.sd"]) < np.log(2) / 2  # the data hold no such effect
+    assert np.median(extended["clinic.sd"]) < np.log(2) / 2  # the data hold no such effect
 
 
 def test_the_engine_uses_a_registered_kernel(page, x64):
