@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
+from jaxsurv.blocks.correlation import CorrelationPrior
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.random import Curvature, Term
 from jaxsurv.blocks.ridge import Ridge
@@ -19,7 +20,6 @@ from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.layout import Layout
-from jaxsurv.dynamic.priors import BASELINE
 from jaxsurv.dynamic.target import Coordinates, Likelihood, Posterior, RandomTerm, Values
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.frame import Frame
@@ -39,7 +39,7 @@ _ROWS_AT_ONCE = 1 << 16
 class Estimate(NamedTuple):
     """A point in the model's own terms. Effects are those of the cohort's columns."""
 
-    scores: np.ndarray
+    scores: np.ndarray  # in the order of `Priors.hypers`, and then any correlations' coordinates
     paths: np.ndarray
     constant: np.ndarray
     random: tuple[np.ndarray, ...]
@@ -65,6 +65,10 @@ class Setup:
         self.hypers = list(definition.priors.hypers)
         self.scores = Scores.of(list(definition.priors.hypers.values()))
         self.paths = len(definition.path_names)
+        evolution, self.correlations = definition.priors.evolution, len(definition.correlation_names)
+        self.correlation = (
+            CorrelationPrior.of(evolution, self.paths) if evolution and self.paths > 1 else None
+        )
         self.path_to_data = np.r_[1, 1 / definition.scaling.sd[definition.varying]]
         self.constant_to_data = cohort.to_data[~definition.varying, self.paths - 1 :]
         self.first = self._first_values()
@@ -75,11 +79,8 @@ class Setup:
         self._placed = plan.shared(self.likelihood)
 
     def _first_values(self) -> FirstValues:
-        priors, to_data = self.definition.priors.first, self.cohort.to_data
-        matrix = linalg.block_diag(1.0, to_data) if len(to_data) else np.ones((1, 1))
-        if BASELINE in priors:
-            matrix[0, 1:] = -self.definition.scaling.mean @ to_data
-        return FirstValues.of(list(priors.values()), matrix)
+        matrix = self.definition.stated_first_values(self.cohort.to_data)
+        return FirstValues.of(list(self.definition.priors.first.values()), matrix)
 
     def _likelihood(self) -> Likelihood:
         cohort, events = self.cohort, self.cohort.weight * self.cohort.events
@@ -104,16 +105,15 @@ class Setup:
         exposure, events = at_risk * np.diff(self.definition.cuts), self.likelihood.path_events[0]
         paths = np.zeros((self.paths, intervals))
         paths[0] = np.log((events + 0.5) / (exposure + 0.5 * exposure.sum() / events.sum()))
-        typical = np.log([hyper.typical for hyper in self.definition.priors.hypers.values()])
-        vague = np.array([hyper.vague for hyper in self.definition.priors.hypers.values()], bool)
-        scores = np.where(vague, -1, self.scores.scores(typical + np.log(0.7)).clip(-2, 2))
+        scores = self.scores.plausible(list(self.definition.priors.hypers.values()))
         random = tuple(np.zeros(term.projection.units) for term in self.terms)
+        scores = np.r_[scores, np.zeros(self.correlations)]
         return Estimate(scores, paths, np.zeros(len(self.constant_to_data)), random)
 
     def find_mode(self, start: Estimate | None, stages: Stages) -> Mode:
         """Alternate between fitting the coordinates and climbing in them. A `start` must be near the mode."""
         estimate, hypers = start or self._null_estimate(), len(self.hypers)
-        leading, widths = hypers + len(self.first.mean), np.full(hypers, 0.05)
+        leading, widths = len(estimate.scores) + len(self.first.mean), np.full(hypers, 0.05)
         for round_ in range(_MOST_ROUNDS):
             trusted = start is not None or round_ > 0
             posterior, point, dense = self._adapted(estimate, trusted)
@@ -135,11 +135,12 @@ class Setup:
     def _estimate(
         self, point: np.ndarray, report: dict[str, np.ndarray], ridges: Sequence[Ridge]
     ) -> Estimate:
-        count = len(self.constant_to_data)
-        constant, _, paths = np.split(report[PARAMETERS], [count, count + len(self.hypers)])
-        scores = point[: len(self.hypers)]
+        count, hypers = len(self.constant_to_data), len(self.hypers)
+        constant, _, paths = np.split(report[PARAMETERS], [count, count + hypers + self.correlations])
+        scores, angles = np.split(point[: hypers + self.correlations], [hypers])
+        scores = scores + sum(ridge.on_host(self.scores.log_values(scores)) for ridge in ridges)
         return Estimate(
-            scores=scores + sum(ridge.on_host(self.scores.log_values(scores)) for ridge in ridges),
+            scores=np.r_[scores, angles],
             paths=paths.reshape(self.paths, -1) / self.path_to_data[:, None],
             constant=np.linalg.solve(self.constant_to_data, constant),
             random=tuple(report[term.name].astype(float) for term in self.terms),
@@ -150,11 +151,13 @@ class Setup:
 
     def _adapted(self, estimate: Estimate, trusted: bool) -> tuple[Posterior, np.ndarray, np.ndarray]:
         """Coordinates from the curvature at `estimate`, the point there, and which to whiten jointly."""
-        log_hypers = self.scores.log_values(estimate.scores)
+        log_hypers = self.scores.log_values(estimate.scores[: len(self.hypers)])
         information, score, path_information, path_score = self._derivatives(estimate, log_hypers, trusted)
 
         step_scale = np.sqrt(self.definition.ticks) / self.path_to_data[:, None]
-        walks, levels = Walks.adapted(step_scale, estimate.paths, path_information, path_score)
+        walks, levels = Walks.adapted(
+            step_scale, estimate.paths, path_information, path_score, self.correlation is not None
+        )
         levels = np.r_[levels, estimate.constant]
         walk_variance = np.exp(2 * log_hypers[: self.paths, None].clip(max=100)) if walks.size else 1
 
@@ -177,7 +180,7 @@ class Setup:
 
         stretch = Stretch.at(log_hypers, self.likelihood.frailty, information, self.cohort.weight)
         coordinates = Coordinates(
-            self.scores, levels, level_root, walks, tuple(terms), stretch, tuple(ridges)
+            self.scores, levels, level_root, walks, tuple(terms), stretch, tuple(ridges), self.correlation
         )
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data

@@ -11,7 +11,7 @@ from jaxsurv.spec.options import Checked, FitOptions, Real, Whole
 
 _LARGEST_CONFIG = 1 << 20  # bytes
 _OWN_OPTIONS = {
-    "dynamic": ("intervals", "clock", "evolution"),
+    "dynamic": ("intervals", "clock", "evolution", "variants"),
     "beta_process": ("link", "kappa", "concentration", "prior_hazard", "centre", "intercept"),
 }
 
@@ -45,6 +45,7 @@ class FitConfig(Checked):
     encoding: str | None = None
     priors: Annotated[dict[str, str], BeforeValidator(_flatten)] = Field(default_factory=dict)
     fit: FitOptions = FitOptions()
+    variants: dict[str, str] = {}  # named formulas, which a batch fits in place of `formula`
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -66,7 +67,8 @@ class FitConfig(Checked):
     @property
     def model_options(self) -> dict[str, Any]:
         """The model's keyword arguments that were set."""
-        return self.model_dump(exclude={"formula", "data", "dataset", "fit", "model"}, exclude_unset=True)
+        others = {"formula", "data", "dataset", "fit", "model", "variants"}
+        return self.model_dump(exclude=others, exclude_unset=True)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
