@@ -57,7 +57,7 @@ def gradient(n: int, knots: int, chains: int) -> Row:
     """The time of one step of the sampler, which is one gradient for every chain."""
     import jax
 
-    from jaxsurv.dynamic.engine import needs
+    from jaxsurv.dynamic.needs import needs
     from jaxsurv.dynamic.resolution import resolve
     from jaxsurv.inference.device import Plan
     from jaxsurv.inference.kernel import Kernel

@@ -9,6 +9,7 @@ import pytest
 
 import jaxsurv as js
 from jaxsurv.cli import batch
+from jaxsurv.spec.config import FitConfig
 
 LEVELS = {"lung": 0.8, "../=Breast": -0.8, "rare": 0.0}
 
@@ -67,3 +68,18 @@ def test_folder_names_stay_distinct_where_case_is_ignored():
     names = [batch._folder_name(name).lower() for name in ("a", "A", "a/", "a_", "..", "", "é", "a" * 300)]
     assert len(set(names)) == len(names)
     assert all(name and not name.startswith(".") and "/" not in name and len(name) < 100 for name in names)
+
+
+def test_a_config_that_cannot_be_split_does_not_stop_the_others(tmp_path):
+    (tmp_path / "data.csv").write_text("time,status,site\n1,1,a\n2,1,a\n3,1,b\n4,1,b\n")
+    formulas = {"good": "1", "by_in_formula": "site", "mistyped": "dose"}
+    configs = {
+        tmp_path / f"{name}.toml": FitConfig(
+            formula=f"Surv(time, status) ~ {terms}", data=tmp_path / "data.csv"
+        )
+        for name, terms in formulas.items()
+    }
+    tasks = list(batch._tasks(configs, "site", tmp_path))
+    assert [task.name for task in tasks] == ["good: site = a", "good: site = b", "by_in_formula", "mistyped"]
+    assert "is in the formula" in batch._fit(tasks[2])["message"]
+    assert "no column `dose`" in batch._fit(tasks[3])["message"]

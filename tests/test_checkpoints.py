@@ -2,13 +2,16 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import examples
 import numpy as np
 import pytest
 
 import jaxsurv as js
+from jaxsurv.cli import job
 from jaxsurv.inference import checkpoint
+from jaxsurv.progress import INTERRUPTED
 
 # Dies, as a job that is cancelled would, in the middle of writing its Nth checkpoint.
 KILLED = """
@@ -114,3 +117,15 @@ def test_a_full_disk_loses_neither_the_last_checkpoint_nor_the_fit(tmp_path, mon
     assert sorted(os.listdir(tmp_path)) == ["start.npz", "state.npz"]
     assert_same_draws(fit, examples.unconverged())
     assert_same_draws(fit, examples.short_fit(examples.model(), checkpoint=tmp_path))
+
+
+def test_an_interrupted_rerun_keeps_the_earlier_result_and_its_own_checkpoint(tmp_path):
+    fit = examples.fit()
+    job.write_results(fit, tmp_path)
+    (tmp_path / "checkpoint").mkdir()
+    cut_short = replace(fit.draws, sampling=replace(fit.sampling, problems=(INTERRUPTED,)))
+    with pytest.warns(js.ConvergenceWarning):
+        written = job.write_results(replace(fit, draws=cut_short), tmp_path)
+    assert not js.load(written[0]).converged
+    assert js.load(tmp_path / "fit.nc").converged
+    assert (tmp_path / "checkpoint").exists()

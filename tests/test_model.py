@@ -277,3 +277,18 @@ def test_a_fit_changes_no_jax_setting_and_prints_nothing(capfd):
     assert {name: jax.config.values[name] for name in before} == before
     assert jax.numpy.ones(1).dtype == np.float32
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_failed_geocode_does_not_set_the_scale_of_the_range():
+    data = examples.patients().assign(x=lambda d: 5e5 + 3e4 * d["x"], y=lambda d: 6e6 + 3e4 * d["y"])
+    clean = examples.model(data).definition.priors.hypers["gp.range"].prior.arguments
+    data.loc[0, ["x", "y"]] = 0
+    model = examples.model(data)
+    np.testing.assert_allclose(model.definition.priors.hypers["gp.range"].prior.arguments, clean, rtol=0.1)
+    assert "1 far from the rest" in repr(model)
+
+
+def test_degrees_of_longitude_and_latitude_are_refused():
+    data = examples.patients().assign(Lon=lambda d: 10 + d["x"], Lat=lambda d: 60 + d["y"])
+    with pytest.raises(js.InputError, match="look like degrees"):
+        js.Model("Surv(time, status) ~ gp(Lon, Lat)", data)

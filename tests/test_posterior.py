@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import jaxsurv as js
 from jaxsurv.draws import unflatten
-from jaxsurv.dynamic.engine import needs
+from jaxsurv.dynamic.needs import needs
 from jaxsurv.dynamic.resolution import resolve
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.trace import PARAMETERS

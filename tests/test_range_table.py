@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from jaxsurv.numerics.polynomials import chebyshev_basis
-from jaxsurv.numerics.range_table import Span, tabulate_root
+from jaxsurv.numerics.range_table import tabulate_root
+from jaxsurv.numerics.span import Span
 from jaxsurv.spec.kernels import Kernel
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -81,3 +82,16 @@ def test_compiled_product_and_its_gradient():
         value, (in_range, _) = function(place, u)
         assert_allclose(value, exact(min(place, 1)), rtol=1e-9)
         assert np.isfinite(in_range)
+
+
+def test_the_table_is_built_at_full_precision():
+    """A GPU's default rounds products to 10 bits, which no CPU run would show."""
+    seen = []
+
+    class Watching(Kernel):
+        def __call__(self, scaled_distance):
+            seen.append(jax.default_matmul_precision.value)
+            return super().__call__(scaled_distance)
+
+    tabulate_root(Watching(), 1 - np.eye(2), Span(-1, 0), 0.5, sparse.eye_array(2), np.zeros((1, 2)))
+    assert set(seen) == {"highest"}

@@ -42,6 +42,7 @@ class Task:
     config: FitConfig
     rows: pd.DataFrame | None = None  # one level's; otherwise the worker reads the config's data
     group: str | None = None  # shared by variants that are compared on the same rows
+    refusal: str = ""  # why the config's fits could not even be listed
 
 
 def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers: int | None) -> pd.DataFrame:
@@ -85,12 +86,16 @@ def _tasks(configs: dict[Path, FitConfig], by: str | None, out: Path) -> Iterato
             raise js.InputError(f"{path} sets `checkpoint`, but a batch keeps one in each fit's own folder.")
         name = str(path) if stems[path.stem.casefold()] > 1 else path.stem
         folder = out / _folder_name(name)
-        if not config.variants:
-            yield from _by_level(Task(name, folder, config), by)
-        for variant, varied in variant_configs(path, config).items():
-            yield from _by_level(
-                Task(f"{name}: {variant}", folder / _folder_name(variant), varied, group=name), by
-            )
+        try:
+            variants = [
+                Task(f"{name}: {variant}", folder / _folder_name(variant), varied, group=name)
+                for variant, varied in variant_configs(path, config).items()
+            ]
+            yield from [
+                each for task in variants or [Task(name, folder, config)] for each in _by_level(task, by)
+            ]
+        except js.InputError as error:
+            yield Task(name, folder, config, refusal=str(error))
 
 
 def _by_level(task: Task, by: str | None) -> Iterator[Task]:
@@ -98,8 +103,10 @@ def _by_level(task: Task, by: str | None) -> Iterator[Task]:
         yield task
         return
     config = task.config
-    roles = {by: "label"} | parse_formula(config.formula).roles
-    table = read_table(job.data_of(config), roles, config.encoding)  # type: ignore[arg-type]
+    roles = parse_formula(config.formula).roles
+    if by in roles:
+        raise js.InputError(f"`{by}` is in the formula, but is constant within each of its levels.")
+    table = read_table(job.data_of(config), roles | {by: "label"}, config.encoding)
     if config.missing != "drop":
         remedy = 'Fill it in, or set `missing = "drop"` to leave those rows out.'
         table.refuse(table.frame[by].isna().to_numpy(), f"`{by}` is missing", remedy)
@@ -170,6 +177,8 @@ def _visible_gpus() -> list[str]:
 
 
 def _fit(task: Task) -> dict[str, Any]:
+    if task.refusal:
+        return {"status": "bad input", "message": task.refusal}
     start, record = time.perf_counter(), task.folder / _RECORD_FILE
     try:
         model = job.build_model(task.config, job.data_of(task.config) if task.rows is None else task.rows)
@@ -183,14 +192,15 @@ def _fit(task: Task) -> dict[str, Any]:
                 return done | {"skipped": True}
         job.check_folder(task.folder, task.config.data)
         fit = job.run_fit(model, task.config, task.folder, progress=False)
-        record.unlink(missing_ok=True)
+        if finished := INTERRUPTED not in fit.sampling.problems:
+            record.unlink(missing_ok=True)
         job.write_results(fit, task.folder)
         outcome = {
             "status": "converged" if fit.converged else "unconverged",
             "seconds": round(time.perf_counter() - start, 1),
             "message": "; ".join(fit.sampling.problems),
         } | (criterion_columns(fit) if task.group else {})
-        if INTERRUPTED not in fit.sampling.problems:
+        if finished:
             with atomic(record) as scratch:
                 scratch.write_text(json.dumps(outcome | {"fingerprint": identity}))
         return outcome

@@ -11,8 +11,9 @@ import typer
 
 import jaxsurv as js
 from jaxsurv.cli import job
-from jaxsurv.cli.job import BAD_INPUT, FAILED, FIT_FILE, SUMMARY_FILE, UNCONVERGED
+from jaxsurv.cli.job import BAD_INPUT, FAILED, FIT_FILE, UNCONVERGED
 from jaxsurv.dynamic.simulation import SimulationOptions
+from jaxsurv.errors import listing
 from jaxsurv.files import atomic, write_table
 from jaxsurv.results.tables import as_text
 from jaxsurv.spec.config import read_toml
@@ -35,12 +36,19 @@ def fit(
     source: Annotated[Path, typer.Argument(help="A TOML config, or a CSV, TSV or Parquet table.")],
     out: Annotated[Path, _option("The folder for fit.nc and summary.csv.")],
     formula: Annotated[str | None, _option("Such as 'Surv(time, status) ~ tv(age) + sex'.")] = None,
+    family: Annotated[
+        str | None, typer.Option("--model", help="dynamic (the default) or beta_process.")
+    ] = None,
     intervals: Annotated[str | None, _option("A count (20), or all the cuts, as in 0,30,365,5000.")] = None,
     clock: Annotated[str | None, _option("events (the default) or time.")] = None,
+    evolution: Annotated[str | None, _option("independent (the default) or full.")] = None,
+    link: Annotated[str | None, _option("For beta_process: logistic (the default), exp or kappa.")] = None,
+    concentration: Annotated[str | None, _option("For beta_process: 1, or such as 'dirichlet(10)'.")] = None,
     prior: Annotated[list[str] | None, _option("Such as 'gp.sd=exponential(2)'. Repeat for more.")] = None,
     missing: Annotated[str | None, _option("error (the default) or drop.")] = None,
     encoding: Annotated[str | None, _option("The table's text encoding.")] = None,
     seed: Annotated[int | None, _option("Reproduces a fit on the same CPU.")] = None,
+    sampler: Annotated[str | None, _option("hmc (the default), gibbs or nuts.")] = None,
     chains: Annotated[int | None, _option("By default, chosen for the device.")] = None,
     ess: Annotated[float | None, _option("The effective sample size to reach (400).")] = None,
     draws: Annotated[int | None, _option("A fixed number of draws for each chain instead.")] = None,
@@ -54,11 +62,22 @@ def fit(
     model_options = {
         "formula": formula,
         "intervals": _intervals(intervals),
+        "model": family,
         "clock": clock,
+        "evolution": evolution,
+        "link": link,
+        "concentration": concentration,
         "missing": missing,
         "encoding": encoding,
     }
-    fit_options = {"seed": seed, "chains": chains, "ess": ess, "draws": draws, "checkpoint": checkpoint}
+    fit_options = {
+        "seed": seed,
+        "sampler": sampler,
+        "chains": chains,
+        "ess": ess,
+        "draws": draws,
+        "checkpoint": checkpoint,
+    }
     tables = {"fit": _given(fit_options), "priors": _priors(prior or [])}
     config = job.read_config(source, _given(model_options), tables)
     model = job.build_model(config, job.data_of(config))
@@ -67,8 +86,7 @@ def fit(
     leads = job.join_hosts(distributed) if distributed else True
     result = job.run_fit(model, config, out, progress and leads)
     if leads:
-        job.write_results(result, out)
-        print(f"{result}\n\nWrote {out / FIT_FILE} and {out / SUMMARY_FILE}.")
+        print(f"{result}\n\nWrote {listing(job.write_results(result, out))}.")
     raise typer.Exit(0 if result.converged else UNCONVERGED)
 
 
@@ -120,6 +138,7 @@ def simulate(
     else:
         write_table(simulation.data, out)
     if truth:
+        truth.parent.mkdir(parents=True, exist_ok=True)
         values = simulation.truth | {"cuts": simulation.cuts}
         with atomic(truth) as scratch:
             scratch.write_text(json.dumps(values, default=np.ndarray.tolist))

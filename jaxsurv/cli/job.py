@@ -57,14 +57,19 @@ def run_fit(model: BaseModel, config: FitConfig, out: Path, progress: bool) -> j
     )
 
 
-def write_results(fit: js.Fit, out: Path) -> None:
-    fit.save(out / FIT_FILE)
-    write_table(fit.summary().assign(converged=fit.converged).reset_index(), out / SUMMARY_FILE)
-    if INTERRUPTED not in fit.sampling.problems:
+def write_results(fit: js.Fit, out: Path) -> tuple[Path, Path]:
+    """Returns the two files. An interrupted fit keeps its checkpoint, and replaces no earlier result."""
+    interrupted = INTERRUPTED in fit.sampling.problems
+    prefix = "interrupted-" if interrupted and (out / FIT_FILE).exists() else ""
+    files = out / (prefix + FIT_FILE), out / (prefix + SUMMARY_FILE)
+    fit.save(files[0])
+    write_table(fit.summary().assign(converged=fit.converged).reset_index(), files[1])
+    if not interrupted:
         with suppress(OSError):  # only our own files go, and the folder only if that empties it
             for name in ("state.npz", "start.npz"):
                 (out / CHECKPOINT_FOLDER / name).unlink(missing_ok=True)
             (out / CHECKPOINT_FOLDER).rmdir()
+    return files
 
 
 def configure_jax() -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+_REMOTE = 5  # times the distance from the centre within which nine sites in ten lie
 _SPACING_SAMPLE = 20_000
 
 
@@ -28,8 +29,19 @@ class Sites:
         return len(self.coordinates)
 
     @cached_property
+    def remote(self) -> np.ndarray:
+        """Which sites lie far from nearly all the others, as islands and failed geocodes do."""
+        distance = np.linalg.norm(self.coordinates - np.median(self.coordinates, axis=0), axis=1)
+        return distance > _REMOTE * np.quantile(distance, 0.9, method="higher")
+
+    @cached_property
     def width(self) -> float:
-        """The diagonal of the sites' bounding box."""
+        """The diagonal of the bounding box of the sites that are not remote."""
+        return float(np.linalg.norm(np.ptp(self.coordinates[~self.remote], axis=0)))
+
+    @property
+    def extent(self) -> float:
+        """The same for all the sites."""
         return float(np.linalg.norm(np.ptp(self.coordinates, axis=0)))
 
     @cached_property

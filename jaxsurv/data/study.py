@@ -13,6 +13,7 @@ from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.spec.terms import FieldTerm, Formula, merge_roles
 
 _MISSING_OPTIONS = ("error", "drop")
+_LATITUDES, _LONGITUDES = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
 _MIN_SUMMED_CELLS = 8
 
 
@@ -105,5 +106,13 @@ def _read_coordinates(field: FieldTerm, table: Table) -> np.ndarray:
         raise InputError(
             f"Every row has the same {quoted(field.coordinates)}, and a field needs at least two sites. "
             "Remove `gp()` from the formula."
+        )
+    names = [name.casefold() for name in field.coordinates]
+    latitudes = np.abs(coordinates[:, [name in _LATITUDES for name in names]])
+    # Nearer the equator a degree is much the same length either way.
+    if _LONGITUDES & {*names} and latitudes.size and 15 < latitudes.max() <= 90:
+        raise InputError(
+            f"{quoted(field.coordinates)} look like degrees, which are not the same length east and north. "
+            "Project them to metres or km first, or rename the columns if they are projected already."
         )
     return coordinates

@@ -177,6 +177,7 @@ class Definition:
 
     def describe(self) -> list[str]:
         study = self.study
+        remote = self.formula.field and self.sites.remote.sum()
         dropped = f"; {study.dropped:,} dropped for missing values" if study.dropped else ""
         cuts = ", ".join(f"{cut:.4g}" for cut in self.cuts)
         cuts = cuts if self.intervals <= 25 else f"0 ... {self.cuts[-1]:.4g}"
@@ -185,6 +186,7 @@ class Definition:
             f"{len(study.time):,} subjects, {study.event.sum():,} events, "
             f"{study.time.sum():,.6g} time at risk"
             + (f", {len(self.sites):,} sites" if self.formula.field else "")
+            + (f" ({remote:,} far from the rest)" if remote else "")
             + dropped,
             f"{self.intervals} intervals on the {self.clock} clock, cut at {cuts}",
         ]

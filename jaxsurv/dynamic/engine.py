@@ -6,37 +6,17 @@ from functools import partial
 import jax
 import numpy as np
 
-from jaxsurv.draws import Draws, flat_names
+from jaxsurv.draws import Draws
 from jaxsurv.dynamic import ranges
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.fields import FIELD, SHARED
-from jaxsurv.dynamic.resolution import MOST_WITHOUT_KNOTS, resolve
+from jaxsurv.dynamic.needs import needs
+from jaxsurv.dynamic.resolution import resolve
 from jaxsurv.inference.device import Plan
-from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.session import Prepared, Session
 from jaxsurv.numerics.span import Span
 from jaxsurv.progress import INTERRUPTED, Stages
 from jaxsurv.spec.options import FitOptions
-
-
-def needs(definition: Definition) -> Needs:
-    """Sizes in float32 words a row or a place, rounded up from what compiled fits report."""
-    rows, columns = definition.study.x.shape
-    parameters = len(flat_names(definition.shapes))
-    sites = len(definition.sites) if definition.formula.field else 0
-    places = sites if sites <= MOST_WITHOUT_KNOTS else max(MOST_WITHOUT_KNOTS, min(sites // 30, 300_000))
-    addresses = min(rows - sites, sites) if sites > MOST_WITHOUT_KNOTS else 0
-    coordinates = parameters + places + addresses
-    table = 32 * places**2 if places <= 3000 else 800 * places
-    return Needs(
-        rows=rows,
-        row_data=4 * (columns + 3 + (24 if sites else 0)),
-        row_work=4 * (2 * definition.intervals + 16),
-        shared=2e6 + table + 8 * coordinates * (len(definition.priors.hypers) + columns + 4),
-        chain_state=8 * 8 * coordinates,
-        chain_work=8 * 12 * coordinates + 200 * places,
-        draw=8 * (parameters + 64),
-    )
 
 
 def sample(
@@ -85,7 +65,13 @@ def _set_up(
         dict.fromkeys(places, field.method | {"moves": list(map(list, resolved.moves))}) if field else {}
     )
     return Prepared(
-        mode.posterior, resolved.pilot or mode.frame, watched, places, methods, {"priors": priors}
+        mode.posterior,
+        resolved.pilot or mode.frame,
+        watched,
+        places,
+        methods,
+        {"priors": priors},
+        resolved.problems,
     )
 
 

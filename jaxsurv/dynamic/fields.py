@@ -69,7 +69,7 @@ class SparseFactor:
         self.kernel, self.places, self.span, self.dtype = kernel, places[self.order], span, dtype
         self._parents = nearest_earlier(self.places, self.ends, PARENT_COUNTS[0])
         self._table: Regressions | None = None
-        self._bias = np.nan
+        self.bias = np.nan
 
     def adapt(self, log_hypers: np.ndarray, curvature: Curvature) -> Adapted:
         self._table = self._table or tabulate_regressions(self.kernel, self.places, self._parents, self.span)
@@ -81,8 +81,8 @@ class SparseFactor:
         for count in PARENT_COUNTS[PARENT_COUNTS.index(before) :]:
             if count > before:
                 self._parents, self._table = nearest_earlier(self.places, self.ends, count), None
-            self._bias = correlation_bias(self.kernel, self.places, self._parents, at_range)
-            if self._bias <= tolerance:
+            self.bias = correlation_bias(self.kernel, self.places, self._parents, at_range)
+            if self.bias <= tolerance:
                 break
         return self._table is None
 
@@ -90,7 +90,7 @@ class SparseFactor:
     def method(self) -> tuple[str, dict[str, Any]]:
         assert self._table is not None
         nodes, _, parents = self._table.weights.shape
-        found = {"factor": "vecchia", "nodes": nodes, "parents": parents, "correlation_bias": self._bias}
+        found = {"factor": "vecchia", "nodes": nodes, "parents": parents, "correlation_bias": self.bias}
         return f"Vecchia's factor on {parents} neighbours", found
 
 
@@ -149,9 +149,10 @@ class Representation:
         self.factor = factor(kernel, places, span, plan, dtype)
         self.span, self.sites, self.places = span, sites, [self.factor.places]
         self._record: dict[str, Any] = {"span": [span.low, span.high]}
+        locality = along_curve(self.factor.places)
         if knots is None:
             unit = np.argsort(self.factor.order)[site_of_row, None]
-            projection = Projection(unit, np.ones(unit.shape, dtype), len(sites))
+            projection = Projection(unit, np.ones(unit.shape, dtype), len(sites), None, locality[unit[:, 0]])
             self.terms: list[Term] = [KnotTerm(FIELD, projection, None, factor=self.factor)]
             return
         kriging = Kriging.of(kernel, sites, self.factor.places, at_range)
@@ -164,7 +165,7 @@ class Representation:
             kriging.weight[site_of_row],
             knots,
             kriging.alone[site_of_row],
-            along_curve(self.factor.places)[kriging.index[site_of_row, 0]],
+            locality[kriging.index[site_of_row, 0]],
         )
         self.terms = [KnotTerm(FIELD, projection, omitted, factor=self.factor)]
         if len(shared := kriging.shared):

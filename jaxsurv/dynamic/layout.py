@@ -14,7 +14,8 @@ from jaxsurv.likelihood import TILE, Link, Patterns, Rows
 _GROUPS = 4
 _GROUPED_FROM = 3000  # rows; each group is compiled separately, which only this many repay
 _MOST_PATTERNS = 128
-_WIDEST_TILE = 48  # values that a tile may draw on, beyond which a look-up for each row is faster
+# A tile may draw on this many values for each that a row does. Beyond that, a look-up by row is faster.
+_WIDEST_TILE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ def _link(projection: Projection, order: np.ndarray, dtype: np.dtype) -> Link:
         by_unit = np.argsort(tiles, axis=1)
         ordered = np.take_along_axis(tiles, by_unit, 1)
         rank = np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) > 0, axis=1)
-        if (width := -(-(int(rank.max()) + 1) // 8) * 8) <= _WIDEST_TILE:
+        if (width := -(-(int(rank.max()) + 1) // 8) * 8) <= _WIDEST_TILE * min(index.shape[-1], 4):
             each = np.arange(len(tiles))[:, None]
             units, weights = (
                 np.zeros((len(tiles), width), np.int32),

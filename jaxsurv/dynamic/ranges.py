@@ -20,7 +20,7 @@ def _limits(definition: Definition) -> tuple[float, float]:
     lags = np.geomspace(1e-30, 1e30, 1201)
     changing = lags[np.abs(kernel(lags) - 0.5) < 0.5 - _NEGLIGIBLE]
     support = definition.priors.hypers["gp.range"].log_quantile(np.array([-8.0, 8.0]))
-    low, high = np.clip(support, np.log(sites.closest / changing[-1]), np.log(sites.width / changing[0]))
+    low, high = np.clip(support, np.log(sites.closest / changing[-1]), np.log(sites.extent / changing[0]))
     return float(low), float(high)
 
 
@@ -58,7 +58,7 @@ def shorter_prior(definition: Definition, sds: np.ndarray, ranges: np.ndarray) -
     """
     (low, high), spacing = definition.priors.hypers["gp.range"].prior.arguments, definition.sites.spacing
     piled_up = np.median(np.log(ranges / low)) < 0.05 * np.log(high / low)
-    if piled_up and sds.mean() > 5 * sds.std() and low > spacing / 4:
+    if piled_up and np.quantile(sds, 0.01) > np.median(sds) / 2 and low > spacing / 4:
         return Prior("loguniform", (max(low, spacing) / 8, high))
     return None
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy import linalg
 
@@ -201,7 +200,7 @@ class Setup:
         """
         leftovers = tuple(np.asarray(term.leftover(log_hypers[self._places(term)])) for term in self.terms)
         values = Values(log_hypers, estimate.paths, estimate.constant, estimate.random, leftovers)
-        found = self.plan.fetch(_curvature(self._placed, values))
+        found = self.plan.fetch(self.plan.jit(_curvature)(self._placed, values))
         information = self.layout.by_row(found.information).astype(float)
         events = self.cohort.weight * self.cohort.events
         if not trusted:  # at the mode, a place's curvature follows its events more than the crude rate
@@ -224,7 +223,6 @@ class Setup:
         return precision, crosses
 
 
-@jax.jit
 def _curvature(likelihood: Likelihood, values: Values) -> RowCurvature:
     return row_curvature(likelihood.effects(values), likelihood.rows)
 

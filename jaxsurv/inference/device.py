@@ -41,10 +41,7 @@ class Plan:
     def choose(cls, needs: Needs, chains: int | None = None, draws: int | None = None) -> "Plan":
         """Spread chains over the devices where the data fit on one, and rows where they do not."""
         devices, large = _devices(), needs.rows > LARGE
-        on_cpu, room = (
-            devices[0].platform == "cpu",
-            capacity(jax.local_devices(backend=devices[0].platform)[0]),
-        )
+        on_cpu, room = devices[0].platform == "cpu", _room(devices)
         if not (large or on_cpu or jax.process_count() > 1 or (chains or 0) > 1024):
             devices = devices[:1]
         # R-hat needs a few hundred draws from every chain, so more chains help only where they are free.
@@ -56,7 +53,7 @@ class Plan:
                 if chains and chains % groups:
                     continue
                 each = -(-count // groups)
-                held = needs.shared + needs.rows * needs.row_data / shards + each * needs.chain_state
+                held = needs.held(shards, each)
                 one_chain = needs.chain_work + _SMALLEST_BLOCK * needs.row_work
                 # Chains that are spread over devices move together.
                 least = min(least, held + one_chain * (each if groups > 1 else 1))
@@ -95,6 +92,12 @@ class Plan:
         """Options that cut compilation, which is much of a small fit's time, at some cost to each step."""
         return () if self.large else _QUICK_ON_CPU if self.on_cpu else _QUICK_ON_GPU
 
+    def holds(self, needs: Needs) -> bool:
+        """Whether this plan also has room for a model that has grown to `needs`."""
+        groups = len(self.devices) // self.shards
+        work = self.chains_at_once // groups * (needs.chain_work + self.block_rows * needs.row_work)
+        return needs.held(self.shards, self.chains // groups) + work <= _room(self.devices)
+
     def jit(self, function: Callable[..., Any], *static: str) -> Any:
         return _jit(function, static, self.compiler_options)
 
@@ -105,7 +108,15 @@ class Plan:
     def _put(self, tree: Any, *axes: str) -> Any:
         if len(self.devices) == 1:
             return jax.device_put(tree, SingleDeviceSharding(self.devices[0]))
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec(*axes)))
+        sharding = NamedSharding(self._mesh, PartitionSpec(*axes))
+
+        def put(leaf: Any) -> Any:
+            if isinstance(leaf, jax.Array):
+                return jax.device_put(leaf, sharding)
+            # `device_put` would gather every host's whole copy onto each device, to compare them.
+            return jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__)
+
+        return jax.tree.map(put, tree)
 
     def shared(self, tree: Any) -> Any:
         """Copy to every device, but deal any `Blocks` out by shard."""
@@ -167,17 +178,20 @@ def agreed(value: int) -> int:
     return int(multihost_utils.broadcast_one_to_all(np.int64(value)))
 
 
+def _room(devices: tuple[Any, ...]) -> float:
+    return capacity(jax.local_devices(backend=devices[0].platform)[0])
+
+
 def _devices() -> tuple[Any, ...]:
     chosen = jax.default_device.value
     return tuple(jax.devices(chosen)) if chosen is None or isinstance(chosen, str) else (chosen,)
 
 
 def _check_host(needs: Needs, chains: int, draws: int | None) -> None:
-    # Joining chunks and diagnosing them hold a few copies at once.
-    if (
-        size := 3 * needs.draw * chains * (draws or min(_TYPICAL_DRAWS, 50_000 // chains + 25))
-    ) > host_memory():
+    # Joining chunks and diagnosing them hold a few copies of the draws at once.
+    kept = 3 * needs.draw * chains * (draws or min(_TYPICAL_DRAWS, 50_000 // chains + 25))
+    if kept + needs.host > host_memory():
         raise InputError(
-            f"The draws would take {size / 1e9:.3g} GB, and this machine has {host_memory() / 1e9:.3g} GB. "
-            "Use fewer chains, draws, intervals or `tv()` terms."
+            f"The draws would take {kept / 1e9:.3g} GB and the rest {needs.host / 1e9:.3g} GB, and this "
+            f"machine has {host_memory() / 1e9:.3g} GB. Use fewer chains, draws, intervals or `tv()` terms."
         )

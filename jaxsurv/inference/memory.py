@@ -21,6 +21,11 @@ class Needs(NamedTuple):
     chain_state: float  # for each chain
     chain_work: float  # for each chain that is being moved
     draw: float  # on the host, for each draw of each chain
+    host: float = 0  # on the host, for all else
+
+    def held(self, shards: int, chains: int) -> float:
+        """On a device with one shard of the rows and this many chains, between steps."""
+        return self.shared + self.rows * self.row_data / shards + chains * self.chain_state
 
 
 def capacity(device: Any) -> float:
@@ -37,6 +42,9 @@ def host_memory() -> float:
     sizes = []
     with suppress(AttributeError, ValueError):  # Windows has no sysconf
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(OSError, ValueError):  # a container's limit, if there is one
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(OSError):  # the limits of a container or a SLURM job, at any level above this process
+        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):
+                sizes.append(int(("/sys/fs/cgroup" / level / "memory.max").read_text()))
     return float(min(sizes, default=16e9))

@@ -67,8 +67,7 @@ class Runner:
             if not self.trace.draws:
                 raise
             found, verdict = self._judge(np.arange(len(self.names)))
-            problems = (INTERRUPTED, *verdict.problems) if verdict.problems else ()
-            return Run(self.trace, found, problems, self.adaptations)
+            return Run(self.trace, found, (INTERRUPTED, *verdict.problems), self.adaptations)
         if checkpoint:
             self._save(checkpoint)
         return run
@@ -86,6 +85,8 @@ class Runner:
             self.stages.enter("sampling", f"{self.trace.draws} draws in each of {self.sampler.chains} chains")
             for draw in range(self.trace.draws, min(self.trace.draws + CHUNK, self.next_check)):
                 report, statistics = self.sampler.draw()
+                if not draw:
+                    self.trace = Trace.expecting(report, self.first_check)
                 self._pending.append((self.trace.wanted(report, draw), statistics))
             self._collect()
         else:

@@ -27,6 +27,7 @@ class Prepared(NamedTuple):
     places: dict[str, np.ndarray]  # of each latent vector in the report
     methods: dict[str, dict[str, Any]]  # likewise; each has a "description"
     notes: dict[str, Any]  # the family's own
+    problems: tuple[str, ...] = ()  # approximations that set-up could not make good enough
 
 
 def start_hmc(prepared: Prepared, plan: Plan, seed: int) -> Sampler:
@@ -68,7 +69,7 @@ class Session:
             sampler=options.sampler,
             seed=self.seed,
             target_ess=options.ess,
-            problems=run.problems,
+            problems=(*prepared.problems, *run.problems),
             superchains=sampler.superchains,
             adaptations=run.adaptations,
             device=self.plan.description,

@@ -22,6 +22,15 @@ class Trace(NamedTuple):
     def empty(cls) -> "Trace":
         return cls(np.zeros((0, 0, 0)), {}, {})
 
+    @classmethod
+    def expecting(cls, report: dict[str, Any], draws: int) -> "Trace":
+        """An empty trace whose stride suits `draws` reports like this one, so that few wait on the device."""
+        size = sum(array.size for name, array in report.items() if name not in (PARAMETERS, WATCHED))
+        stride = 1
+        while _too_many(size, len(report[PARAMETERS]), draws // stride):
+            stride *= 2
+        return cls.empty()._replace(stride=stride)
+
     @property
     def draws(self) -> int:
         return self.values.shape[1]
@@ -37,12 +46,15 @@ class Trace(NamedTuple):
         values = np.concatenate([new.pop(PARAMETERS), new.pop(WATCHED)], axis=2)
         values = np.concatenate([self.values, values], axis=1) if self.draws else values
         latents, stride = _joined(self.latents, new), self.stride
-        while sum(array.size for array in latents.values()) > LATENT_VALUES:
-            chains, kept = next(iter(latents.values())).shape[:2]
-            if kept < 2 or chains * kept < 2 * FEWEST_LATENT_DRAWS:
-                break
+        size = sum(array[:, 0].size for array in latents.values())
+        while latents and _too_many(size, *next(iter(latents.values())).shape[:2]):
             latents, stride = {name: array[:, ::2].copy() for name, array in latents.items()}, 2 * stride
         return Trace(values, _joined(self.statistics, _stacked(statistics)), latents, stride)
+
+
+def _too_many(values_a_draw: int, chains: int, draws: int) -> bool:
+    """Whether every second one of these draws of the latent vectors should go."""
+    return values_a_draw * draws > LATENT_VALUES and draws > 1 and chains * draws >= 2 * FEWEST_LATENT_DRAWS
 
 
 def _stacked(draws: tuple[dict[str, np.ndarray], ...]) -> dict[str, np.ndarray]:

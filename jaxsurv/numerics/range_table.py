@@ -72,6 +72,7 @@ class TabulatedRoot:
         return np.maximum(own - ((explained @ self.directions) ** 2).sum(0), 0) * np.exp(2 * self.log_scale)
 
 
+@jax.default_matmul_precision("highest")  # a GPU's default rounding alone would exceed the tolerance
 def tabulate_root(
     kernel: Kernel,
     distance: np.ndarray,
