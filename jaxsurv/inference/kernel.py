@@ -56,7 +56,9 @@ def over_chains(function: Callable[..., Any], at_once: int, *arguments: Any) -> 
         if at_once >= len(arguments[0]):
             return jax.vmap(function)(*arguments)
         chains = len(arguments[0])
-        batches = jax.tree.map(lambda array: array.reshape(-1, at_once, *array.shape[1:]), arguments)
+        batches = jax.tree.map(
+            lambda array: array.reshape(chains // at_once, at_once, *array.shape[1:]), arguments
+        )
         results = jax.lax.map(lambda batch: jax.vmap(function)(*batch), batches)
         return jax.tree.map(lambda array: array.reshape(chains, *array.shape[2:]), results)
 
