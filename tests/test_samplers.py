@@ -108,3 +108,11 @@ def test_a_vague_prior_keeps_its_whole_tail_on_the_engine():
         assert (
             abs(np.mean(drawn < quantile) - probability) < 4 * (probability * (1 - probability) / 4000) ** 0.5
         )
+
+
+def test_block_sampler_moves_chains_in_turn_on_a_larger_field():
+    data = js.simulate(40, gp_sd=0.5, seed=0).data
+    model = js.Model("Surv(time, status) ~ gp(x, y)", data, intervals=1)
+    fit = paper.fit_quietly(model, sampler="gibbs", chains=2, draws=10)
+    assert fit.draws.latents["gp"].values.shape == (2, 10, 40)
+    assert (fit.acceptance() > 0).all()

@@ -1,5 +1,6 @@
 """From a definition to draws, by the paper's block sampler or by NUTS."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -24,6 +25,8 @@ from jaxsurv.spec.options import FitOptions
 
 MOST_SWEEPS = 50  # for each draw at first; a run that is slow to converge raises it
 _DRAW_WORK = 2e7  # exponentials, or their like, in a draw that is short enough to interrupt
+# On a CPU, vmap of larger factorisations gains nothing, and can hang when the cores are few.
+_MOST_BATCHED_SITES = 16
 
 
 def sample(definition: Definition, options: FitOptions, stages: Stages) -> tuple[Definition, Draws]:
@@ -31,6 +34,8 @@ def sample(definition: Definition, options: FitOptions, stages: Stages) -> tuple
         stages.enter("set-up")
         target = Unconstrained.of(Joint.of(definition))
         plan = Plan.choose(_needs(definition, target), options.chains, options.draws)
+        if plan.on_cpu and Noise.sizes(target.joint).field > _MOST_BATCHED_SITES:
+            plan = replace(plan, chains_at_once=1)
         session = Session(definition, options, plan, stages)
         prepared = session.prepare(lambda: _labels(definition, target.joint))
         start = partial(_start_gibbs, definition) if options.sampler == "gibbs" else _start_nuts
@@ -85,5 +90,5 @@ def _start_gibbs(
     statistics = [
         statistic_name(name) for block, count in sweep.counts.items() for name in labels[block][:count]
     ]
-    work = 2 * len(statistics) * joint.exposure.size + Noise.sizes(joint).field ** 3 / 200
+    work = 2 * len(statistics) * joint.exposure.size + Noise.sizes(joint).field ** 3 / 20
     return Gibbs(sweep, states, statistics, int(np.clip(_DRAW_WORK / work, 1, MOST_SWEEPS)), plan, seed)
