@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxsurv.numerics.blockwise import Blocks, fold_blocks, sum_over_blocks
@@ -42,22 +43,31 @@ def log_likelihood(
     return event * at_exit - jnp.sum(exposure * jnp.exp(jnp.where(exposure > 0, log_hazard, 0)), axis=1)
 
 
-def _at_risk(exit: Array, intervals: int) -> Array:
+class Exit(NamedTuple):
+    """Kept apart, since their sum would round a small fraction away."""
+
+    interval: Any  # (row,): the number of whole intervals survived
+    fraction: Any  # (row,): of the next one
+
+
+def _at_risk(exit: Exit, intervals: int) -> Array:
     """(interval, row): the share of each interval spent at risk."""
-    return jnp.clip(exit[0] - jnp.arange(intervals, dtype=exit.dtype)[:, None] + exit[1], 0, 1)
+    return jnp.clip(
+        exit.interval - np.arange(intervals, dtype=exit.interval.dtype)[:, None] + exit.fraction, 0, 1
+    )
 
 
-def _interval_hazards(paths: Array, x: Array, exit: Array) -> Array:
+def _interval_hazards(paths: Array, x: Array, exit: Exit) -> Array:
     """(interval, row): the cumulative hazard within each interval."""
     return _at_risk(exit, paths.shape[1]) * jnp.exp(paths.T @ x)
 
 
 @jax.custom_vjp
-def _hazard_sum(paths: Array, x: Array, exit: Array) -> Array:
+def _hazard_sum(paths: Array, x: Array, exit: Exit) -> Array:
     return _interval_hazards(paths, x, exit).sum(0)
 
 
-def _hazard_sum_forward(paths: Array, x: Array, exit: Array) -> tuple[Array, tuple[Array, Array]]:
+def _hazard_sum_forward(paths: Array, x: Array, exit: Exit) -> tuple[Array, tuple[Array, Array]]:
     hazards = _interval_hazards(paths, x, exit)
     return hazards.sum(0), (hazards, x)
 
@@ -108,7 +118,7 @@ class Rows(Blocks):
     A block is cut into equal groups, and a group's rows exit within its first `reach` intervals.
     """
 
-    exit: Any  # (2, row): the number of whole intervals survived, and the fraction of the next
+    exit: Exit
     events: Any  # (row,)
     weight: Any  # (row,): how many subjects the row stands for; 0 for padding
     varying: Any  # (column, row), the first column being ones
@@ -123,10 +133,11 @@ class Rows(Blocks):
             return self.patterns(effects.paths)
         if len(self.varying) == 1:
             return jnp.exp(effects.paths[0]) @ _at_risk(self.exit, effects.paths.shape[1])
-        groups = zip(
-            self.reach, *(jnp.split(a, len(self.reach), -1) for a in (self.varying, self.exit)), strict=True
+        columns = (jnp.split(array, len(self.reach), -1) for array in (self.varying, *self.exit))
+        groups = zip(self.reach, *columns, strict=True)
+        return jnp.concatenate(
+            [_hazard_sum(effects.paths[:, :reach], x, Exit(*exit)) for reach, x, *exit in groups]
         )
-        return jnp.concatenate([_hazard_sum(effects.paths[:, :reach], x, exit) for reach, x, exit in groups])
 
     def shift(self, effects: Effects) -> Array:
         """The part of each row's log hazard that is the same at all times."""

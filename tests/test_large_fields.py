@@ -184,9 +184,9 @@ def test_the_tiled_likelihood_equals_a_plain_sum(varying, x64):
 def test_the_hazard_sums_gradient(rows, x64):
     random = np.random.default_rng(0)
     paths, x, weight = random.normal(0, 0.3, (3, 5)), random.normal(size=(3, rows)), random.normal(size=rows)
-    exit = np.stack([random.integers(5, size=rows), random.random(rows)])
+    exit = likelihood.Exit(random.integers(5, size=rows) * 1.0, random.random(rows))
     found = jax.jit(jax.grad(lambda paths: likelihood._hazard_sum(paths, x, exit) @ weight))(paths)
-    at_risk = np.clip(exit.sum(0) - np.arange(5)[:, None], 0, 1)
+    at_risk = np.clip(sum(exit) - np.arange(5)[:, None], 0, 1)
     np.testing.assert_allclose(found, (x * weight) @ (at_risk * np.exp(paths.T @ x)).T, rtol=1e-9)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsurv.blocks.random import Projection
 from jaxsurv.dynamic.cohort import Cohort, equal_rows
 from jaxsurv.inference.device import Plan
-from jaxsurv.likelihood import TILE, Link, Patterns, Rows
+from jaxsurv.likelihood import TILE, Exit, Link, Patterns, Rows
 
 _GROUPS = 4
 _GROUPED_FROM = 3000  # rows; each group is compiled separately, which only this many repay
@@ -50,7 +50,7 @@ class Layout:
         for k, column in enumerate(cohort.x):
             x[:, 1 + k] = column[order]
         rows = Rows(
-            exit=np.stack([cohort.interval[order], cohort.fraction[order]], axis=1, dtype=dtype),
+            exit=Exit(cohort.interval.astype(dtype)[order], cohort.fraction.astype(dtype)[order]),
             events=cohort.events.astype(dtype)[order],
             weight=cohort.weight.astype(dtype)[order] * real,
             varying=x[:, : 1 + varying],

@@ -104,7 +104,7 @@ class Likelihood(eqx.Module):
         variance = None if self.frailty is None else bounded_sd(values.log_hypers[self.frailty]) ** 2
         paths = values.paths.at[0].add(self.log_widths)
         effects = Effects(paths, values.constant, values.random, values.leftovers, variance)
-        return jax.tree.map(lambda array: array.astype(self.rows.exit.dtype), effects)
+        return jax.tree.map(lambda array: array.astype(self.rows.events.dtype), effects)
 
     def __call__(self, values: Values) -> Array:
         # Both terms see the same rounded effects; otherwise the rounding would be multiplied by the events.

@@ -19,8 +19,8 @@ from jaxsurv.numerics.blockwise import Blocks
 
 LARGE = 20_000  # rows, above which the arithmetic outweighs compilation and launches
 _SMALLEST_BLOCK = 256
-_CACHED_WORK = 4e6  # bytes of a block's work that a CPU keeps close
-_LARGEST_WORK = 4e9  # and that are enough to fill a GPU
+_CACHED_WORK = 2.2e7  # bytes of work in a block: enough to share among cores, and still in a CPU's last cache
+_LARGEST_WORK = 4e9  # and enough to fill a GPU
 _TYPICAL_DRAWS = 500
 _QUICK_ON_CPU = (("xla_cpu_use_fusion_emitters", False),)
 _QUICK_ON_GPU = (("xla_gpu_autotune_level", 0), ("xla_gpu_enable_triton_gemm", False))
