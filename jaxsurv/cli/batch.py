@@ -53,6 +53,8 @@ def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers
     idle: SimpleQueue[Worker] = SimpleQueue()
     gpus = Worker(None).once(_visible_gpus)
     pool = [Worker(gpus[k % len(gpus)] if gpus else None) for k in range(workers or len(gpus) or 1)]
+    # BLAS threads that outnumber the cores wait on one another, and set-up takes many times longer.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", str(max((os.cpu_count() or 1) // len(pool), 1)))
     for worker in pool:
         idle.put(worker)
 

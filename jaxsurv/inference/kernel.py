@@ -1,4 +1,4 @@
-"""The one compiled HMC transition. It serves set-up, warm-up and sampling, and is BlackJAX's only caller."""
+"""The one compiled HMC transition. It serves set-up, warm-up and sampling."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias

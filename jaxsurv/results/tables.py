@@ -6,6 +6,7 @@ import pandas as pd
 INTERVAL = (0.025, 0.975)
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a vague prior can leave a range infinite
 def summarise(draws: np.ndarray) -> pd.DataFrame:
     """A row for each column of `draws` (draw, quantity), with its 95% interval."""
     lower, upper = np.quantile(draws, INTERVAL, axis=0)
