@@ -41,7 +41,7 @@ def london(path: str) -> dict[str, Any]:
     }
 
 
-def registry(n: int, seed: int = 0, gp_range: float = 0.15) -> tuple[dict[str, Any], dict[str, Any]]:
+def registry(n: int, seed: int = 0) -> tuple[dict[str, Any], dict[str, Any]]:
     """Towns of unequal size, eight varying effects in 32 intervals, and both frailties. With the truth."""
     random = np.random.default_rng([seed, 1])
     towns, size = random.uniform(0.1, 0.9, (60, 2)), random.pareto(1.2, 60) + 1
@@ -58,7 +58,7 @@ def registry(n: int, seed: int = 0, gp_range: float = 0.15) -> tuple[dict[str, A
         dropout=0.45,
         frailty_sd=0.5,
         gp_sd=0.4,
-        gp_range=gp_range,
+        gp_range=0.15,
         seed=seed,
     )
     problem = {
@@ -66,6 +66,6 @@ def registry(n: int, seed: int = 0, gp_range: float = 0.15) -> tuple[dict[str, A
         "data": simulation.data,
         "intervals": simulation.cuts,
         "clock": "time",
-        "priors": _priors(covariates, (min(0.02, gp_range / 5), 1.0)),
+        "priors": _priors(covariates, (0.02, 1.0)),
     }
     return problem, simulation.truth

@@ -21,12 +21,12 @@ def _timed_fit(problem: dict, seed: int) -> tuple[js.Fit, Row]:
     return fit, row | {"places": len(fit.draws.latents["gp"].places), "method": method}
 
 
-def registry(n: int, seed: int, gp_range: float, cpu: bool = False) -> Row:
+def registry(n: int, seed: int, cpu: bool = False) -> Row:
     if cpu:
         import jax
 
         jax.config.update("jax_platforms", "cpu")
-    problem, truth = problems.registry(n, seed, gp_range)
+    problem, truth = problems.registry(n, seed)
     fit, row = _timed_fit(problem, seed)
     table, covered = fit.summary(), []
     for name in fit.definition.path_names:
@@ -44,6 +44,18 @@ def registry(n: int, seed: int, gp_range: float, cpu: bool = False) -> Row:
         "z": errors,
     }
     return row | recovery | posterior
+
+
+def short_range(n: int) -> Row:
+    """A range of a 200th of the region's side, which a few thousand knots cannot resolve."""
+    simulation = js.simulate(n, effects={"z": 0.3}, gp_sd=0.7, gp_range=0.005, seed=1)
+    problem = {"formula": simulation.formula, "data": simulation.data, "intervals": 4}
+    fit, row = _timed_fit(problem | {"priors": {"gp.range": "loguniform(0.002, 0.1)"}}, seed=1)
+    table = fit.summary().loc[["z", "gp.sd", "gp.range"]]
+    errors = {
+        name: (mean - simulation.truth[name]) / sd for name, (mean, sd) in table[["mean", "sd"]].iterrows()
+    }
+    return row | {"worst hyper z": max(errors.values(), key=abs), "z": errors}
 
 
 def london(path: str) -> Row:
@@ -87,23 +99,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n", type=float, nargs="*", default=[1e4, 1e5], help="on a GPU, 1e5 1e6 1e7")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1], help="each has its own towns")
-    parser.add_argument("--range", type=float, default=0.15, help="of the field; the region's side is 1")
     parser.add_argument("--gradient", type=float, default=1e5, help="n for timing one gradient; 0 skips it")
     parser.add_argument("--cap", type=float, default=120, help="seconds for NUTS at the first n; 0 skips it")
+    parser.add_argument("--short", type=float, default=0, help="n for a short range in a wide region")
     parser.add_argument("--london", help="the path of the London fires as a CSV file")
     parser.add_argument(
         "--against-cpu", action="store_true", help="also fit the first n on the CPU, and compare"
     )
     options, rows = parser.parse_args(), {}
-    cases = [
-        {"n": int(n), "seed": seed, "gp_range": options.range} for n in options.n for seed in options.seeds
-    ]
+    cases = [{"n": int(n), "seed": seed} for n in options.n for seed in options.seeds]
     for case in cases:
         rows[f"n = {case['n']:,}, seed {case['seed']}"] = in_fresh_process(registry, **case)
     if options.against_cpu:
         first, on_cpu = next(iter(rows.values())), in_fresh_process(registry, **cases[0], cpu=True)
         gap = np.abs(np.subtract(first["mean"], on_cpu["mean"])) / on_cpu["sd"]
         rows["the first, on the CPU"] = on_cpu | {"largest gap in sds": gap.max()}
+    if n := int(options.short):
+        rows[f"short range, n = {n:,}"] = in_fresh_process(short_range, n=n)
     if options.london:
         rows["London"] = in_fresh_process(london, path=options.london)
     if n := int(options.gradient):

@@ -206,7 +206,7 @@ def assert_close(summary, exact, within):
 
 
 def test_the_sparse_factor_gives_the_exact_posterior(patchy, monkeypatch):
-    monkeypatch.setattr(fields, "most_dense", lambda _: 10)
+    monkeypatch.setattr(fields, "most_dense", lambda *_: 10)
     fit = patchy[0].fit(seed=1, ess=1000, progress=False)
     assert fit.converged
     assert fit.draws.latents["gp"].method["factor"] == "vecchia"

@@ -31,9 +31,12 @@ PARENT_COUNTS = (16, 24, 32, 48)
 _STRONG = 200  # data that outweigh the prior this much repay directions that are fitted to them closely
 
 
-def most_dense(plan: Plan) -> int:
-    """The most places for which the dense table is the faster."""
-    return 1500 if plan.on_cpu else 3000
+def most_dense(plan: Plan, knots: bool) -> int:
+    """The most places for which the dense factor is the faster.
+
+    It costs more to build, but needs half the steps where the data pin the values down, as they do at knots.
+    """
+    return 1500 if plan.on_cpu and not knots else 3000
 
 
 class DenseFactor:
@@ -145,7 +148,7 @@ class Representation:
         dtype: Any,
     ) -> None:
         places = sites.coordinates if knots is None else place_knots(sites, knots)
-        factor = DenseFactor if len(places) <= most_dense(plan) else SparseFactor
+        factor = DenseFactor if len(places) <= most_dense(plan, knots is not None) else SparseFactor
         self.factor = factor(kernel, places, span, plan, dtype)
         self.span, self.sites, self.places = span, sites, [self.factor.places]
         self._record: dict[str, Any] = {"span": [span.low, span.high]}

@@ -21,7 +21,7 @@ from jaxsurv.inference.trace import PARAMETERS
 from jaxsurv.numerics.span import Span
 from jaxsurv.progress import Stages
 
-FIRST_KNOTS = 1000
+FIRST_KNOTS = 700
 REFINEMENT = 3
 # The error falls at least as fast as the knots grow, so what remains is under half of the last move.
 SETTLED = 0.2  # posterior sds, beyond two Monte Carlo errors, which together make about 0.4
@@ -84,11 +84,13 @@ def resolve(
     hypers = [names.index(name) for name in HYPERS]
     count, (resolved, draws) = FIRST_KNOTS, _pilot(at(FIRST_KNOTS, widest, None), plan, stages)
     while True:
-        ranges, every_site = draws[..., hypers[1]], 2 * REFINEMENT * count >= len(sites)
-        if not plan.holds(needs(definition, len(sites) if every_site else REFINEMENT * count)):
+        ranges, typical = draws[..., hypers[1]], np.median(draws[..., hypers], axis=(0, 1))
+        more = count * REFINEMENT ** (1 if _resolves_range(resolved, typical) else 2)
+        every_site = 2 * more >= len(sites)
+        if not plan.holds(needs(definition, len(sites) if every_site else more)):
             unsettled = f"the field needs more than {count:,} knots, and there is no memory for them"
             return replace(resolved, problems=(*resolved.problems, unsettled))
-        count, at_range = REFINEMENT * count, float(np.median(ranges))
+        count, at_range = more, float(typical[1])
         finer = at(None if every_site else count, span or span_round(ranges, widest), resolved)
         if every_site:
             return replace(finer, moves=resolved.moves)
