@@ -127,7 +127,7 @@ class Setup:
             estimate = self._estimate(point, surface.report(point), posterior.coordinates.ridges)
             widths = (0.2 * np.linalg.norm(frame.root[:hypers], axis=1)).clip(1e-3, 0.1)
             logger.debug("round %d gained %.1f, with scores %s", round_, gain, estimate.scores.round(2))
-            if trusted and gain < 2:
+            if trusted and gain < 2 + len(point) / 2000:  # each coordinate's centring is a little off
                 break
         return Mode(posterior, surface.skewed(surface.frame_at(point, dense, widths)), estimate)
 
