@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxsurv as js
 from jaxsurv.beta_process import engine, host
-from jaxsurv.beta_process.pilot import first_guess
+from jaxsurv.beta_process.pilot import Pilot, first_guess, misses_mirror
 from jaxsurv.beta_process.table import tabulate
 from jaxsurv.inference import checkpoint
 
@@ -249,3 +249,33 @@ assert "jax" not in sys.modules
     assert float(output.stdout.split()[0]) == pytest.approx(
         melanoma.survival(THICK, 1826, draws=20)["mean"].item()
     )
+
+
+def test_with_late_entry_the_curves_start_at_the_first_entry():
+    data = js.datasets.melanoma().assign(born=20_000, age_at_exit=lambda d: d["time"] + 20_000)
+    by_age = js.BetaProcessModel("Surv(born, age_at_exit, status) ~ 1", data).fit(seed=1, progress=False)
+    found = by_age.survival(times=[21_826]).iloc[0]
+    assert found["mean"] == pytest.approx(0.768870, abs=1e-6)
+    assert found["lower"] < found["mean"] < found["upper"]
+
+    stated = js.BetaProcessModel("Surv(born, age_at_exit, status) ~ 1", data, prior_hazard=1e-4)
+    with pytest.warns(UserWarning, match="No one is at risk before time 20000"):
+        stated.fit(seed=1, progress=False).survival(times=[21_826])
+    with pytest.raises(js.InputError, match="times="):
+        by_age.survival([21_826])
+
+
+def test_a_centre_far_outside_the_data_is_refused():
+    with pytest.raises(js.InputError, match="centre of `year`"):
+        fit_melanoma("Surv(time, status) ~ year", link="exp", centre=False)
+
+
+def test_a_missed_mirror_mode_counts_as_unconverged():
+    random = np.random.default_rng(0)
+    x = random.normal(size=200)
+    data = {"time": random.exponential(np.cosh(1.5 * x) ** 2), "status": np.ones(200, int), "x": x}
+    definition = js.BetaProcessModel("Surv(time, status) ~ x", data, link="kappa", kappa=2).definition
+    mode = Pilot(definition).mode(2.0, np.array([3.0]))
+    one_side = mode.mean + np.linspace(-2, 2, 50)[:, None] @ mode.root
+    assert misses_mirror(definition, one_side)
+    assert not misses_mirror(definition, np.r_[one_side, -one_side[:20]])

@@ -22,6 +22,16 @@ from jaxsurv.spec.formula import Formula
 
 CUMULATIVE_HAZARD = "cumulative_hazard"
 _REPORTED_INTERVALS = 10
+_FARTHEST_CENTRE = 5  # sds from the mean
+
+
+def _default_hazard(study: Study, factor: float) -> Any:
+    """A multiple of the crude rate, from the first entry on. Before it, the prior alone would set A."""
+    at_risk = exposure(study)
+    rate, last = factor * study.event.sum() / at_risk.sum(), study.time.max()
+    entry = 0 if study.start is None else study.start[at_risk > 0].min()
+    total = rate * (last - entry)
+    return {"times": [entry, last], "values": [1e-12 * total, total]} if entry > 0 else rate
 
 
 def checked_kappa(kappa: object, alternative: str) -> float:
@@ -59,14 +69,22 @@ class BetaDefinition:
                 raise InputError(f"With no covariates there is no relative risk, so no `{name}` to learn.")
             if used and name in names:
                 raise InputError(f"`{name}` is a parameter of this model. Rename the column.")
+        if link == "exp" and options["prior_hazard"] is None:
+            offsets = np.abs(covariates.centred(study.x).mean(0)) / covariates.sd
+            if not covariates.intercept and offsets.max(initial=0) > _FARTHEST_CENTRE:
+                raise InputError(
+                    f"The centre of `{names[offsets.argmax()]}` is far outside the data, and the default "
+                    "`prior_hazard` gives a subject there the crude rate, which forces the coefficient to 0. "
+                    "Leave `centre` out, or give `prior_hazard`."
+                )
         if covariates.intercept and link == "exp":
             raise InputError('With `link="exp"` an intercept only rescales the baseline. Leave it out.')
         priors = Priors.read(options["priors"], covariates, free_kappa)
         if priors.jeffreys:
             check_jeffreys(link, covariates, covariates.centred(study.x[study.event]))
         hazard = options["prior_hazard"]
-        if hazard is None:  # the crude rate, for a subject at the centre, whose logistic risk is 1/2
-            hazard = (2 if names and link == "logistic" else 1) * study.event.sum() / exposure(study).sum()
+        if hazard is None:  # a subject at the centre has a logistic risk of 1/2
+            hazard = _default_hazard(study, 2 if names and link == "logistic" else 1)
         process = BetaProcess(Concentration.read(options["concentration"]), PriorHazard.read(hazard))
         with np.errstate(over="ignore"):
             if not 0 < (total := process.hazard(study.time.max())) < 1e6:
@@ -160,4 +178,7 @@ class BetaDefinition:
                 f"Conjugate posterior, reported at {', '.join(f'{cut:.4g}' for cut in self.cuts[1:])}",
             ]
         link = self.link if self.kappa is None else f"kappa = {self.kappa:g}"
-        return [*lines, f"The {link} link, in the {'thinning' if self.thinning else 'power'} model"]
+        caution = (
+            "" if self.link == "exp" or self.kappa == 0 else "; its coefficients are not log hazard ratios"
+        )
+        return [*lines, f"The {link} link, in the {'thinning' if self.thinning else 'power'} model{caution}"]

@@ -13,7 +13,7 @@ from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.gibbs import Gibbs
 from jaxsurv.beta_process.host import Conjugate
 from jaxsurv.beta_process.marginal import Assignment, Marginal
-from jaxsurv.beta_process.pilot import first_guess
+from jaxsurv.beta_process.pilot import first_guess, misses_mirror
 from jaxsurv.beta_process.resolution import Resolution, check_rounding
 from jaxsurv.beta_process.table import Table, tabulate
 from jaxsurv.beta_process.target import WATCHED_NAMES, Posterior
@@ -32,12 +32,16 @@ _HOST_CHAINS = 4
 _TABLE_CHAINS = 32  # they cost next to nothing, even on a CPU
 _MARGIN, _LEAST_MARGIN = 8, 5  # posterior sds beyond a typical draw: chosen for, and required at the mode
 _SLACK = 0.2  # for the partial likelihood's bias under ties
+_SECOND_MODE = "the chains missed a second mode with the signs reversed; keep kappa further below 2"
 
 
 def sample(definition: BetaDefinition, options: FitOptions, stages: Stages) -> Draws:
     draws = _sample(definition, options, stages)
     if not definition.conjugate:
-        check_rounding(definition, definition.points(draws))
+        check_rounding(definition, points := definition.points(draws))
+        if misses_mirror(definition, points):
+            problems = (*draws.sampling.problems, _SECOND_MODE)
+            return replace(draws, sampling=replace(draws.sampling, problems=problems))
     return draws
 
 

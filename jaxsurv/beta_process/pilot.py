@@ -60,3 +60,15 @@ class Pilot:
 def first_guess(definition: BetaDefinition) -> Guess:
     """Of the coefficients, in a model whose kappa is not learnt."""
     return Pilot(definition).mode(1.0 if definition.thinning else definition.fixed_kappa)
+
+
+def misses_mirror(definition: BetaDefinition, points: np.ndarray) -> bool:
+    """r is even in eta at kappa = 2, so near there the posterior has a second mode at minus the first."""
+    kappas, coefficients = definition.split(points)
+    if kappas is None or (kappa := float(np.quantile(kappas, 0.95))) <= 1:
+        return False
+    pilot = Pilot(definition)
+    here = pilot.mode(kappa, np.median(coefficients, axis=0))
+    mirror = pilot.mode(kappa, -here.mean)
+    distances = np.linalg.norm(linalg.solve(mirror.root, (coefficients - mirror.mean).T), axis=0)
+    return bool(mirror.log_mass > here.log_mass - 5 and distances.min() > np.sqrt(len(here.mean)) + 2)

@@ -52,7 +52,7 @@ class Priors:
         if kappa and kappa.log_quantile(special.ndtri(np.array(0.999))) > np.log(LARGEST_KAPPA):
             raise InputError(
                 f"The prior of `kappa` must put 99.9% below {LARGEST_KAPPA}: far above 1, the risk is a "
-                'narrow spike that the data cannot rule out. Use one such as "uniform(0, 2)".'
+                'narrow spike that the data cannot rule out. Use one such as "uniform(0, 1.5)".'
             )
         return cls(priors, kappa, jeffreys)
 

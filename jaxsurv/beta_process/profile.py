@@ -37,7 +37,7 @@ class Profile(NamedTuple):
         if np.sum(values > values.max() - 1e-7) > 2:
             raise InputError(
                 "The partial likelihood has no peak in kappa, as with one two-valued covariate or "
-                "no effect at all. Give `kappa` a value."
+                "no effect at all. Such data can be fitted only with a fixed `kappa`."
             )
         best = int(values.argmax())
         bounds = KAPPAS[max(best - 1, 0)], KAPPAS[min(best + 1, len(KAPPAS) - 1)]

@@ -43,6 +43,9 @@ def fit(
     clock: Annotated[str | None, _option("events (the default) or time.")] = None,
     evolution: Annotated[str | None, _option("independent (the default) or full.")] = None,
     link: Annotated[str | None, _option("For beta_process: logistic (the default), exp or kappa.")] = None,
+    kappa: Annotated[
+        float | None, _option("For --link kappa: a fixed value; by default it is learnt.")
+    ] = None,
     concentration: Annotated[str | None, _option("For beta_process: 1, or such as 'dirichlet(10)'.")] = None,
     prior: Annotated[list[str] | None, _option("Such as 'gp.sd=exponential(2)'. Repeat for more.")] = None,
     missing: Annotated[str | None, _option("error (the default) or drop.")] = None,
@@ -66,6 +69,7 @@ def fit(
         "clock": clock,
         "evolution": evolution,
         "link": link,
+        "kappa": kappa,
         "concentration": concentration,
         "missing": missing,
         "encoding": encoding,

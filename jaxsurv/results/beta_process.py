@@ -1,5 +1,6 @@
 """A fit of the beta-process model. Curves are drawn on demand, from the data and the parameters."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated
 
@@ -46,6 +47,7 @@ class BetaProcessFit(Fit[BetaDefinition]):
         options, at = _Options.check({"draws": draws, "given": given}), self._times(times)
         if (at < options.given).any():
             raise InputError(f"`times` cannot be before `given`, which is {options.given:g}.")
+        self._check_start(options.given, "given")
         table = self._table(
             new,
             at,
@@ -87,6 +89,7 @@ class BetaProcessFit(Fit[BetaDefinition]):
         end = options.horizon or self.definition.cuts[-1]
         if at.max() >= end:
             raise InputError(f"`times` must be before the horizon, which is {end:g}. Give a later `horizon`.")
+        self._check_start(at.min(), "times")
 
         def lives(path: Path, risks: Risks) -> np.ndarray:
             return np.stack([curves.median_residual_life(path, risks, start, end) for start in at], axis=1)
@@ -108,6 +111,16 @@ class BetaProcessFit(Fit[BetaDefinition]):
         ]
         return pd.concat(parts, ignore_index=True)
 
+    def _check_start(self, start: float, option: str) -> None:
+        timeline = self.definition.timeline
+        entry = timeline.cuts[timeline.first.min() // 2]
+        if start < entry and (gap := np.diff(self.definition.process.hazard(np.r_[start, entry]))[0]) > 0.01:
+            warnings.warn(
+                f"No one is at risk before time {entry:g}, so a cumulative hazard of {gap:.2g} comes from "
+                f"the prior alone. Start there or later, with `{option}=`.",
+                stacklevel=3,
+            )
+
     def _times(self, times: Times | None) -> np.ndarray:
         at = self.definition.cuts[1:] if times is None else checked_times(times)
         if not len(at):
@@ -116,6 +129,8 @@ class BetaProcessFit(Fit[BetaDefinition]):
 
     def _columns(self, new: object) -> np.ndarray:
         if self.definition.conjugate:
+            if isinstance(new, float | int | np.number | list | tuple | range | np.ndarray | pd.Series):
+                raise InputError("The first argument, `new`, is a table of subjects. Give times as `times=`.")
             return np.zeros((len(new) if isinstance(new, pd.DataFrame) and len(new) else 1, 0))
         if new is None:
             raise InputError("`new` must be a table of subjects, with the formula's covariates.")

@@ -83,13 +83,15 @@ class Fit(Generic[D]):
         lengths = [shape[0] if shape else 1 for shape in self.definition.shapes.values()]
         shown = table[[k in (0, length - 1) for length in lengths for k in range(length)]]
         ess, r_hat = table[["ess_bulk", "ess_tail"]].min(axis=None), table["r_hat"].max()
+        diverged = self.draws.statistics["diverging"].sum()
         lines = [
             f"{self.verdict}.",
             *self.definition.describe(),
             *(f"{name}: {latent.method['description']}" for name, latent in self.draws.latents.items()),
             f"{chains} chains of {draws:,} draws in {sum(sampling.seconds.values()):.1f} s on "
             f"{sampling.device}, seed {sampling.seed}; smallest ESS {ess:.0f}, "
-            f"largest {'nested ' if sampling.superchains else ''}R-hat {r_hat:.3f}",
+            f"largest {'nested ' if sampling.superchains else ''}R-hat {r_hat:.3f}"
+            + (f"; {diverged:,} draws diverged" if diverged else ""),
             "",
             tables.as_text(shown),
         ]

@@ -157,6 +157,10 @@ class Joint(eqx.Module):
         With `index`, it is that of one row: the paper's beta_k is `full_conditional("paths", state, k)`.
         """
         check_choice("block", block, self.blocks)
+        if isinstance(index, int) and not 0 <= index < sum(jnp.shape(getattr(state, block))[:1]):
+            raise InputError(
+                f"`{block}` has the shape {jnp.shape(getattr(state, block))}, so no row {index}."
+            )
         return lambda value: self._sum(_FACTORS[block], state.replaced(block, value, index))
 
     def _sum(self, factors: tuple[str, ...], state: State) -> Array:
