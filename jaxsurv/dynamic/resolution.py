@@ -24,7 +24,7 @@ from jaxsurv.progress import Stages
 FIRST_KNOTS = 700
 REFINEMENT = 3
 # The error falls at least as fast as the knots grow, so what remains is under half of the last move.
-SETTLED = 0.2  # posterior sds, beyond two Monte Carlo errors, which together make about 0.4
+SETTLED = 0.3  # posterior sds, beyond two Monte Carlo errors, which together make about 0.5
 RANGE_BIAS = 0.15  # posterior sds, from too few neighbours in a sparse factor
 SMALLEST_BIAS = 0.005  # about what can be measured
 MOST_LEFTOVER = 0.3  # of the field's variance
@@ -69,7 +69,9 @@ def resolve(
         place = list(definition.priors.hypers).index("gp.range")
         scores = (mode.estimate.scores + side * mode.score_sds for side in (-1, 0, 1))
         low, middle, high = (setup.scores.log_values(score)[place] for score in scores)
-        tolerance = max(RANGE_BIAS * (high - low) / 2, SMALLEST_BIAS)
+        # Laplace's sd can be far too small. No data fix a range better than the region's patches allow.
+        patches = (sites.width / np.exp(middle)) ** 2 / (2 * np.pi)
+        tolerance = max(RANGE_BIAS * max((high - low) / 2, np.sqrt(2 / patches)), SMALLEST_BIAS)
         if field.factor.refine(np.exp(middle), tolerance):
             mode = setup.find_mode(mode.estimate, stages)
         biased = (

@@ -95,7 +95,10 @@ def tabulate_root(
         return kernel(on_device / at_range) + JITTER * identity
 
     # One subject more or less at a site decides nothing, and directions that follow it need more atoms.
-    precision = precision + 2 * min(precision.diagonal().mean(), 1) * sparse.eye_array(len(distance))
+    # The field's constant part gets none of this floor: mixed with informed directions, it would mix slowly.
+    floor, sites = 2 * min(precision.diagonal().mean(), 1), len(distance)
+    precision = precision + floor * sparse.eye_array(sites)
+    explained = np.vstack([explained, np.full(sites, np.sqrt(floor / sites))])
     lower = xp.linalg.cholesky(correlation(reference))
     weighted = precision @ np.asarray(lower) if xp is np else xp.asarray(precision.toarray()) @ lower
     share = xp.asarray(explained) @ lower
