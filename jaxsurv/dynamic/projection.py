@@ -52,7 +52,7 @@ class Kriging:
             part = slice(start, start + _SITES_AT_ONCE)
             index[part] = tree.query(sites.coordinates[part], range(1, count + 1))[1]
             near = Neighbourhoods.of(sites.coordinates[part], index[part], knots)
-            weight[part], leftover[part] = near.regress(kernel, at_range)
+            weight[part], leftover[part] = _kriged(*near.correlations(kernel, at_range))
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(fill, range(0, len(sites), _SITES_AT_ONCE)))
@@ -78,6 +78,20 @@ class Kriging:
         leftover = self.leftover.copy()
         leftover[self.shared] = 0
         return leftover
+
+
+def _kriged(towards: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and their error's variance: ordinary kriging near knots, and simple kriging far from any.
+
+    Weights that fell short of a sum of 1 would let the data tell the field's mean from the baseline.
+    """
+    simple, level = np.linalg.solve(among, np.stack([towards, np.ones_like(towards)], axis=-1)).transpose(
+        2, 0, 1
+    )
+    total = simple.sum(1)
+    added = (2 * total).clip(0, 1) ** 2 * (1 - total)
+    error = 1 + NUGGET - np.sum(simple * towards, axis=1) + added**2 / level.sum(1)
+    return simple + level * (added / level.sum(1))[:, None], error
 
 
 def field_at_subjects(
