@@ -131,7 +131,7 @@ def represented(definition, knots, at_range=0.3):
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
-def test_knots_keep_the_variance_and_one_value_for_each_address(kernel, x64):
+def test_knots_account_for_their_error_and_give_each_address_one_value(kernel, x64):
     simulated = js.simulate(900, sites=700, gp_sd=1.0, kernel=kernel.name, power=kernel.power, seed=2)
     definition = js.Model(simulated.formula, simulated.data).definition
     latent = represented(definition, 200)[1]
@@ -143,7 +143,10 @@ def test_knots_keep_the_variance_and_one_value_for_each_address(kernel, x64):
 
     assert (shared == ((cdist(places, places) == 0).sum(1) > 1)).all()
     assert (omitted(1.0, 0.3)[shared] == 0).all()
-    np.testing.assert_allclose((np.diag(implied) + omitted(1.0, 0.3))[~shared], 1, atol=0.01)
+    shared_with_field = np.sum(at_knots * kernel(cdist(places, latent.places[:200]) / 0.3), axis=1)
+    error = 1 + np.diag(implied) - 2 * shared_with_field
+    np.testing.assert_allclose(omitted(1.0, 0.3)[~shared], error[~shared], atol=0.01)
+    np.testing.assert_allclose(at_knots.sum(1), 1, atol=1e-5)
     assert np.abs(implied - exact).mean() < 0.01
 
 
