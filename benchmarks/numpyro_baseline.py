@@ -18,7 +18,7 @@ from jaxsurv.inference.diagnostics import diagnose
 
 CHAINS, WARM_UP = 4, 300
 BASIS_FUNCTIONS = 32  # along each axis
-_REPORTED = ("beta", "walk_sd", "frailty_sd", "field_sd", "range")
+_REPORTED = ("paths", "walk_sd", "frailty_sd", "field_sd", "range")
 
 
 def exact_field(sd: Any, length: Any, distance: Any) -> Any:
@@ -35,7 +35,7 @@ def model(field: Any, geometry: Any, x: Any, event: Any, interval: Any, exposure
     first = numpyro.sample("first", dist.Normal(0, 5).expand([columns, 1]))
     walk_sd = numpyro.sample("walk_sd", dist.Exponential(1).expand([columns, 1]))
     steps = numpyro.sample("steps", dist.Normal().expand([columns, len(ticks)]))
-    beta = numpyro.deterministic("beta", jnp.cumsum(jnp.hstack([first, walk_sd * ticks**0.5 * steps]), 1))
+    beta = numpyro.deterministic("paths", jnp.cumsum(jnp.hstack([first, walk_sd * ticks**0.5 * steps]), 1))
     frailty_sd, field_sd = (numpyro.sample(name, dist.Exponential(2)) for name in ("frailty_sd", "field_sd"))
     frailty = frailty_sd * numpyro.sample("frailty", dist.Normal().expand([rows]))
     frailty += field(field_sd, numpyro.sample("range", dist.LogUniform(0.02, 1)), geometry)
