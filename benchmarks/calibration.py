@@ -20,8 +20,9 @@ from jaxsurv.draws import Draws
 from jaxsurv.dynamic import engine
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.explicit import sampling
+from jaxsurv.dynamic.kept import Kept
 from jaxsurv.dynamic.projection import field_at_subjects
-from jaxsurv.dynamic.subjects import Kept, Subjects
+from jaxsurv.dynamic.subjects import Subjects
 from jaxsurv.progress import Stages
 from jaxsurv.spec.options import FitOptions
 
@@ -138,9 +139,9 @@ def replicate(experiment: Experiment, seed: int) -> dict[str, int]:
     swapped = hazards._replace(
         frailty_variance=hazards.omitted_variance, omitted_variance=hazards.frailty_variance
     )
-    field = kept.field @ field_at_subjects(definition, draws.latents["gp"])[0][rows].T + swapped.draw_frailty(
-        random
-    )
+    field = kept.latents["gp"] @ field_at_subjects(definition, draws.latents["gp"])[0][
+        rows
+    ].T + swapped.draw_frailty(random)
     for k, row in enumerate(rows):
         pairs[f"Z[{row + 1}]"] = frailty[:, k], truth["frailty"][row]
         pairs[f"W[{row + 1}]"] = field[:, k], truth["gp"][row]

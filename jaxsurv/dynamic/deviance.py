@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.subjects import Hazards, Kept, Subjects
+from jaxsurv.dynamic.kept import Kept
+from jaxsurv.dynamic.subjects import Hazards, Subjects
 from jaxsurv.errors import check_choice
 
 LIKELIHOODS = {

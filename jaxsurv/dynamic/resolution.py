@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 from jaxsurv.draws import flat_names
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.fields import HYPERS, Representation, SparseFactor
+from jaxsurv.dynamic.factors import SparseFactor
+from jaxsurv.dynamic.fields import HYPERS, Representation
 from jaxsurv.dynamic.needs import MOST_WITHOUT_KNOTS, needs
 from jaxsurv.dynamic.ranges import first_span, span_round
 from jaxsurv.dynamic.setup import Estimate, Mode, Setup

@@ -12,14 +12,15 @@ from scipy import linalg
 
 from jaxsurv.blocks.correlation import CorrelationPrior
 from jaxsurv.blocks.hyperparameters import Scores
-from jaxsurv.blocks.random import Curvature, Term
+from jaxsurv.blocks.random import Term
 from jaxsurv.blocks.ridge import Ridge
 from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.layout import Layout
-from jaxsurv.dynamic.target import Coordinates, Likelihood, Posterior, RandomTerm, Values
+from jaxsurv.dynamic.random_terms import RandomTerms, RowExpansion
+from jaxsurv.dynamic.target import Coordinates, Likelihood, Posterior, Values
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.frame import Frame
 from jaxsurv.inference.kernel import Kernel
@@ -28,7 +29,6 @@ from jaxsurv.inference.trace import PARAMETERS
 from jaxsurv.likelihood import RowCurvature, row_curvature
 from jaxsurv.progress import Stages, logger
 
-WATCHED_UNITS = 64  # of each random term
 DENSE_STEPS = 300  # the most walk steps, and random-term directions, that the frame whitens jointly
 DENSE_RANDOM = 100
 _MOST_ROUNDS = 10
@@ -71,7 +71,7 @@ class Setup:
         self.path_to_data = np.r_[1, 1 / definition.scaling.sd[definition.varying]]
         self.constant_to_data = cohort.to_data[~definition.varying, self.paths - 1 :]
         self.first = self._first_values()
-        self.matrices = [term.projection.matrix for term in terms]
+        self.random = RandomTerms(terms, self.hypers, self.scores, cohort.x.dtype)
         projections = [term.projection for term in terms]
         self.layout = Layout.of(cohort, self.paths - 1, projections, plan)
         self.likelihood = self._likelihood()
@@ -91,7 +91,7 @@ class Setup:
                 [np.bincount(cohort.interval, c, self.definition.intervals) for c in columns]
             ),
             constant_events=np.array([column @ events for column in cohort.x[self.paths - 1 :]]),
-            random_events=tuple(events @ matrix for matrix in self.matrices),
+            random_events=tuple(events @ matrix for matrix in self.random.matrices),
             frailty=self.hypers.index("frailty.sd") if self.definition.formula.frailty else None,
         )
 
@@ -145,9 +145,6 @@ class Setup:
             random=tuple(report[term.name].astype(float) for term in self.terms),
         )
 
-    def _places(self, term: Term) -> list[int]:
-        return [self.hypers.index(name) for name in term.hypers]
-
     def _adapted(self, estimate: Estimate, trusted: bool) -> tuple[Posterior, np.ndarray, np.ndarray]:
         """Coordinates from the curvature at `estimate`, the point there, and which to whiten jointly."""
         log_hypers = self.scores.log_values(estimate.scores[: len(self.hypers)])
@@ -163,23 +160,13 @@ class Setup:
         precision, crosses = self._level_curvature(information)
         lower = np.linalg.cholesky(precision + self.first.precision + 1e-9 * np.diag(np.diag(precision)))
         level_root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
-        terms, strengths, ridges = [], [], []
-        for term, matrix, cross, values in zip(
-            self.terms, self.matrices, crosses, estimate.random, strict=True
-        ):
-            explained, places = level_root.T @ cross, self._places(term)
-            curvature = Curvature.at(values, (matrix.T * information) @ matrix, explained, score @ matrix)
-            latent, strength, ridge = term.adapt(log_hypers[places], curvature)
-            if ridge:
-                ridges.append(Ridge.through(log_hypers, tuple(places), *ridge, self.scores))
-            shear = (level_root @ explained).astype(self.cohort.x.dtype)
-            terms.append(RandomTerm(latent, shear, watched_units(len(values)), tuple(places), term.name))
-            strengths.append(strength)
-            levels = levels + shear @ values
+        rows = RowExpansion(information, score, level_root, crosses)
+        terms, strengths, ridges, shares = self.random.adapted(estimate.random, log_hypers, rows)
+        levels = levels + shares
 
         stretch = Stretch.at(log_hypers, self.likelihood.frailty, information, self.cohort.weight)
         coordinates = Coordinates(
-            self.scores, levels, level_root, walks, tuple(terms), stretch, tuple(ridges), self.correlation
+            self.scores, levels, level_root, walks, terms, stretch, ridges, self.correlation
         )
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data
@@ -198,7 +185,7 @@ class Setup:
 
         A Newton step from an estimate that is not `trusted` can overshoot, so its slopes are left at zero.
         """
-        leftovers = tuple(np.asarray(term.leftover(log_hypers[self._places(term)])) for term in self.terms)
+        leftovers = self.random.leftovers(log_hypers)
         values = Values(log_hypers, estimate.paths, estimate.constant, estimate.random, leftovers)
         found = self.plan.fetch(self.plan.jit(_curvature)(self._placed, values))
         information = self.layout.by_row(found.information).astype(float)
@@ -212,23 +199,22 @@ class Setup:
     def _level_curvature(self, information: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The curvature among the levels, and between them and each random term."""
         size = 1 + len(self.cohort.x)
-        precision, crosses = np.zeros((size, size)), [np.zeros((size, m.shape[1])) for m in self.matrices]
+        precision, crosses = (
+            np.zeros((size, size)),
+            [np.zeros((size, m.shape[1])) for m in self.random.matrices],
+        )
         for start in range(0, len(self.cohort), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             x = np.vstack([np.ones_like(information[rows]), self.cohort.x[:, rows]])
             weighted = x * information[rows]
             precision += weighted @ x.T
-            for cross, matrix in zip(crosses, self.matrices, strict=True):
+            for cross, matrix in zip(crosses, self.random.matrices, strict=True):
                 cross += weighted @ matrix[rows]
         return precision, crosses
 
 
 def _curvature(likelihood: Likelihood, values: Values) -> RowCurvature:
     return row_curvature(likelihood.effects(values), likelihood.rows)
-
-
-def watched_units(units: int) -> np.ndarray:
-    return np.linspace(0, units - 1, min(units, WATCHED_UNITS)).astype(np.int32)
 
 
 def _dense(sizes: list[int], walk_strength: np.ndarray, strengths: list[np.ndarray]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Each subject's hazard under posterior draws, and its individual frailty Z given them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from jaxsurv.data.grid import interval_of
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
+from jaxsurv.dynamic.kept import Kept
 from jaxsurv.numerics.frailty_draws import draw_frailty
 
 VALUES_AT_ONCE = 1 << 19  # draws times subjects
@@ -38,39 +38,6 @@ class Hazards(NamedTuple):
         return share * total + np.sqrt(share * self.omitted_variance) * random.normal(size=total.shape)
 
 
-@dataclass(frozen=True, eq=False)
-class Kept:
-    """The draws at which the field was kept too, with the chains joined."""
-
-    parameters: dict[str, np.ndarray]
-    field: np.ndarray | None  # (draw, unit)
-
-    @classmethod
-    def of(cls, draws: Draws) -> "Kept":
-        latent = draws.latents.get("gp")
-        kept = {name: a[:, :: latent.stride if latent else 1] for name, a in draws.parameters.items()}
-        parameters = {name: a.reshape(-1, *a.shape[2:]) for name, a in kept.items()}
-        return cls(parameters, latent.values.reshape(-1, latent.values.shape[2]) if latent else None)
-
-    def __len__(self) -> int:
-        return len(next(iter(self.parameters.values())))
-
-    def __getitem__(self, part: slice) -> "Kept":
-        parameters = {name: values[part] for name, values in self.parameters.items()}
-        return Kept(parameters, None if self.field is None else self.field[part])
-
-    def thinned(self, most: int) -> "Kept":
-        return self[:: -(-len(self) // most)]
-
-    def mean(self) -> "Kept":
-        """One draw at the posterior mean. The range's is geometric, since it may have no other."""
-        means = {name: values.mean(0, keepdims=True) for name, values in self.parameters.items()}
-        if self.field is None:
-            return replace(self, parameters=means)
-        means["gp.range"] = np.exp(np.log(self.parameters["gp.range"]).mean(keepdims=True))
-        return Kept(means, self.field.mean(0, float, keepdims=True))
-
-
 class Subjects:
     def __init__(self, definition: Definition, draws: Draws) -> None:
         from jaxsurv.dynamic.projection import field_at_subjects  # slow to import, and seldom needed
@@ -98,7 +65,7 @@ class Subjects:
             constant = np.reshape([named[name] for name in self.definition.constant_names], (-1, len(part)))
             shift, omitted = constant.T @ centred[:, ~varying].T, np.zeros(shape)
             if self.field:
-                shift += (matrix @ part.field.T).T  # type: ignore[operator, union-attr]
+                shift += (matrix @ part.latents["gp"].T).T  # type: ignore[operator]
                 omitted = self.field[1](named["gp.sd"], named["gp.range"])[:, rows]
             variance = named.get("frailty.sd", np.zeros(len(part)))[:, None] ** 2
             with np.errstate(divide="ignore"):

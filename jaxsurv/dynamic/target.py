@@ -11,10 +11,10 @@ from jax import Array
 from jaxsurv.blocks.centring import bounded_sd
 from jaxsurv.blocks.correlation import CorrelationPrior, below_diagonal
 from jaxsurv.blocks.hyperparameters import Scores
-from jaxsurv.blocks.random import Latent
 from jaxsurv.blocks.ridge import Ridge
 from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
+from jaxsurv.dynamic.random_terms import RandomTerm, evaluate_terms
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
 from jaxsurv.likelihood import Effects, Rows, total_log_likelihood
 
@@ -28,14 +28,6 @@ class Values(NamedTuple):
     random: tuple[Any, ...]
     leftovers: tuple[Any, ...]
     correlation_root: Any = None  # of the walks, when U is full
-
-
-class RandomTerm(eqx.Module):
-    latent: Latent
-    shear: Any  # (level, unit): the share of the term's values that the sampled levels include
-    watched: Any  # the units whose convergence is checked
-    hypers: tuple[int, ...] = eqx.field(static=True)
-    name: str = eqx.field(static=True)
 
 
 class Coordinates(eqx.Module):
@@ -72,14 +64,10 @@ class Coordinates(eqx.Module):
         log_stretch = self.stretch(log_hypers)
         stretch, log_density = jnp.exp(log_stretch), log_density + len(levels) * log_stretch
         levels = self.level_origin + stretch * self.level_root @ levels
-        random, leftovers = [], []
-        for term, standard in zip(self.terms, standards, strict=True):
-            log_sd, *others = (log_hypers[k] for k in term.hypers)
-            values, term_density, leftover = term.latent(jnp.stack([log_sd - log_stretch, *others]), standard)
-            values, leftover = stretch.astype(values.dtype) * values, stretch**2 * leftover
-            levels, log_density = levels - term.shear @ values, log_density + term_density
-            random.append(values)
-            leftovers.append(leftover)
+        random, leftovers, shares, random_density = evaluate_terms(
+            self.terms, standards, log_hypers, log_stretch
+        )
+        levels, log_density = levels - shares, log_density + random_density
         count = len(self.walks.pull)
         paths, root = levels[:count, None], None
         if self.correlation:
@@ -88,7 +76,7 @@ class Coordinates(eqx.Module):
         if self.walks.size:
             departures, walk_density = self.walks(log_hypers[:count], steps, root)
             paths, log_density = paths + departures, log_density + walk_density
-        return Values(log_hypers, paths, levels[count:], tuple(random), tuple(leftovers), root), log_density
+        return Values(log_hypers, paths, levels[count:], random, leftovers, root), log_density
 
 
 class Likelihood(eqx.Module):

@@ -10,7 +10,8 @@ from jaxsurv.dynamic.acceptance import block_rates
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.deviance import deviance_information
 from jaxsurv.dynamic.effects import effect_draws
-from jaxsurv.dynamic.subjects import Kept, Subjects
+from jaxsurv.dynamic.kept import Kept
+from jaxsurv.dynamic.subjects import Subjects
 from jaxsurv.errors import InputError
 from jaxsurv.results import tables
 from jaxsurv.results.fit import Fit, checked_times

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxsurv.draws import Described, Draws, Sampling, flat_names
 from jaxsurv.errors import ConvergenceWarning, InputError
 from jaxsurv.results import store, tables
+from jaxsurv.results.presented import Presented
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,7 +20,7 @@ D = TypeVar("D", bound=Described)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Generic[D]):
+class Fit(Presented, Generic[D]):
     """A posterior, with the model and data that gave it. Everything is in the data's own units."""
 
     definition: D

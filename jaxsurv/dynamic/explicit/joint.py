@@ -17,7 +17,7 @@ from jaxsurv.blocks.hyperparameters import decay_log_density, variance_log_densi
 from jaxsurv.blocks.walk import FirstValues, correlated_walk_log_density, first_log_density, walk_log_density
 from jaxsurv.data.grid import interval_of
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.setup import watched_units
+from jaxsurv.dynamic.random_terms import watched_units
 from jaxsurv.errors import InputError, check_choice
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
 from jaxsurv.likelihood import log_likelihood

@@ -13,7 +13,7 @@ from jaxsurv.dynamic.explicit.joint import Joint
 from jaxsurv.dynamic.explicit.moves import Sweep
 from jaxsurv.dynamic.explicit.unconstrained import Noise, Unconstrained
 from jaxsurv.dynamic.priors import CORRELATION
-from jaxsurv.dynamic.setup import watched_units
+from jaxsurv.dynamic.random_terms import watched_units
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.gibbs import Gibbs
 from jaxsurv.inference.memory import Needs
