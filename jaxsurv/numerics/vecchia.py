@@ -120,7 +120,7 @@ def _regress_all(kernel: Kernel, places: np.ndarray, parents: np.ndarray, ranges
 def tabulate_regressions(kernel: Kernel, places: np.ndarray, parents: np.ndarray, span: Span) -> Regressions:
     """With as many nodes as a sample of the places shows to be needed."""
     sample = np.unique(np.linspace(0, len(places) - 1, _SAMPLE).astype(int))
-    count = _fewest_nodes(kernel, Neighbourhoods.of(places[sample], parents[sample], places), span)
+    count = fewest_nodes(kernel, Neighbourhoods.of(places[sample], parents[sample], places), span)
     return _regress_all(kernel, places, parents, span.nodes(count))
 
 
@@ -144,7 +144,7 @@ def correlation_bias(kernel: Kernel, places: np.ndarray, parents: np.ndarray, at
     return float(abs(np.sum(implied * exact) / np.sum(exact**2) - 1))
 
 
-def _fewest_nodes(kernel: Kernel, near: Neighbourhoods, span: Span) -> int:
+def fewest_nodes(kernel: Kernel, near: Neighbourhoods, span: Span) -> int:
     checks = np.linspace(-1, 1, 6)
     exact = [near.regress(kernel, at_range) for at_range in span.range_at(checks)]
     among = [near.correlations(kernel, at_range)[1] for at_range in span.range_at(checks)]
