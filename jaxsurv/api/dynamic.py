@@ -29,6 +29,13 @@ class Model(BaseModel[Definition, DynamicFit]):
         clock: "events" gives every step of a walk the same variance; "time", one in proportion to its width.
         evolution: "independent" walks, or "full" for a matrix U that correlates their steps.
         priors: priors by parameter name, in the data's units, such as {"gp.sd": "exponential(2)"}.
+        graph: the neighbours for `icar()` and `bym2()`: an edge list, a labelled matrix, a dict, polygons,
+            or the path of any of these or of a GAL, INLA or BayesX file.
+        id: the column that says which rows belong to one subject.
+        weights: a column of frequency weights.
+        background: a column of population hazards at each row's exit. The model is then of the excess hazard.
+        ties: "auto" fits times that are coarsely rounded as censored within their unit; "exact" never does,
+            and "grouped" always.
         missing: "error" refuses rows with missing values; "drop" leaves them out.
         encoding: a text file's encoding.
     """
@@ -44,10 +51,16 @@ class Model(BaseModel[Definition, DynamicFit]):
         clock: str = "events",
         evolution: str = "independent",
         priors: Mapping[str, str] | None = None,
+        graph: object = None,
+        id: str | None = None,
+        weights: str | None = None,
+        background: str | None = None,
+        ties: str = "auto",
         missing: str = "error",
         encoding: str | None = None,
     ) -> None:
-        reading = {"missing": missing, "encoding": encoding}
+        reading = {"graph": graph, "id": id, "weights": weights, "background": background}
+        reading |= {"ties": ties, "missing": missing, "encoding": encoding}
         super().__init__(Definition.read(formula, data, intervals, clock, priors, evolution, **reading))
 
     @property

@@ -14,25 +14,28 @@ from jaxsurv.data.scaling import Scaling
 from jaxsurv.data.study import Study, read_study
 from jaxsurv.errors import InputError, nearest
 from jaxsurv.spec.formula import Formula, parse_formula
+from jaxsurv.spec.terms import IntervalCensored
 
 INTERCEPT = "intercept"
 
 
-def read_proportional(text: str, data: object, design: Any = None, **reading: Any) -> tuple[Formula, Study]:
-    """A formula with constant effects only, and its data. `design` is a saved one."""
+def read_proportional(text: str, data: object, **reading: Any) -> tuple[Formula, Study]:
+    """A formula with constant effects only, and its data, whose tied times stay exact."""
     formula = parse_formula(text)
     present = {
+        "Interval": isinstance(formula.outcome, IntervalCensored),
         "tv": any(effect.varying for effect in formula.effects),
         "frailty": formula.frailty,
-        "gp": formula.field,
-    }
+        "gp": formula.fields,
+        "strata": formula.strata,
+        "offset": formula.offsets,
+    } | {term.kind: True for term in formula.groups}
     for term in filter(present.get, present):
         raise InputError(
             f"`{term}()` is not supported by the beta-process model or its partial likelihood, which take "
-            "constant effects only. Remove it, or use the dynamic model."
+            "`Surv()` with constant effects only. Remove it, or use the dynamic model."
         )
-    design = design and Design.from_dict(formula, design)
-    return formula, read_study(formula, data, design=design, delayed_entry=True, **reading)
+    return formula, read_study(formula, data, ties="exact", **reading)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """A beta-process model and its data, checked and complete, before anything is compiled."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from jaxsurv.beta_process.covariates import INTERCEPT, Covariates, read_proportional
+from jaxsurv.beta_process.covariates import INTERCEPT, Covariates
 from jaxsurv.beta_process.links import LARGEST_KAPPA, LINKS
 from jaxsurv.beta_process.priors import KAPPA, Priors, check_jeffreys
 from jaxsurv.beta_process.process import BetaProcess, Concentration, PriorHazard, Stretches
@@ -18,7 +18,7 @@ from jaxsurv.data.grid import make_cuts
 from jaxsurv.data.study import Study
 from jaxsurv.draws import Draws
 from jaxsurv.errors import InputError, check_choice
-from jaxsurv.spec.formula import Formula
+from jaxsurv.spec.formula import Formula, parse_formula
 
 CUMULATIVE_HAZARD = "cumulative_hazard"
 _REPORTED_INTERVALS = 10
@@ -98,8 +98,7 @@ class BetaDefinition:
         """All but the data, as JSON. Every default is spelt out, so that no later one can change it."""
         return {
             "formula": self.formula.text,
-            "design": self.study.design.to_dict(),
-            "dropped": self.study.dropped,
+            **self.study.to_dict(),
             "link": self.link,
             "kappa": self.kappa,
             "concentration": self.process.concentration.text(),
@@ -111,8 +110,8 @@ class BetaDefinition:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any], frame: pd.DataFrame) -> "BetaDefinition":
-        formula, study = read_proportional(saved["formula"], frame, saved["design"])
-        return cls.of(formula, replace(study, dropped=saved["dropped"]), saved)
+        formula = parse_formula(saved["formula"])
+        return cls.of(formula, Study.from_dict(formula, saved, frame), saved)
 
     @property
     def conjugate(self) -> bool:

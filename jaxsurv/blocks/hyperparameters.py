@@ -36,6 +36,7 @@ def distribution(prior: Prior) -> Any:
         "lognormal": dist.LogNormal,
         "gamma": dist.Gamma,
         "inverse_gamma": dist.InverseGamma,
+        "beta": dist.Beta,
         "uniform": dist.Uniform,
         "loguniform": dist.LogUniform,
     }

@@ -71,10 +71,13 @@ class TextColumn:
 
     def parse(self, usual_mark: str | None) -> np.ndarray | pd.Categorical:
         """`usual_mark` is the table's decimal mark, which settles cells such as 1,234."""
-        if self.role == "text" or (self.declared and self.role in ("label", "any")):
+        if self.role == "text" or (self.declared and self.role in ("label", "any", "key")):
             return self._labels()
         if self.words.any() and self.match("(?i:true|false)")[self.present].all():
             return self._spread(self.match("(?i:true)")[self.present])
+        if self.role == "key":
+            whole = self.from_file and self.match(r"-?(0|[1-9]\d{0,14})(\.0+)?")[self.present].all()
+            return self._numbers(".") if whole else self._labels()
         if self.role == "label":
             plain = self.from_file and not self.words.any() and not self.match(r"0\d+|\d{19,}").any()
             return self._numbers(usual_mark) if plain else self._labels()
@@ -108,7 +111,7 @@ class TextColumn:
 
     def _labels(self) -> pd.Categorical:
         names = np.array([clean_name(cell) for cell in self.cells.to_pylist()], object)
-        if self.from_file and (self.role != "label" or not self.words.any()):
+        if self.from_file and (self.role not in ("label", "key") or not self.words.any()):
             names[self.match(_MISSING)] = ""
         levels = pd.unique(names[names != ""])
         categories = pd.Index(levels if self.declared else sorted(levels), dtype="str")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxsurv.data.cells import label
 from jaxsurv.data.evaluate import as_factor, evaluate, numbers
+from jaxsurv.data.quantiles import quantiles
 from jaxsurv.data.rows import Table
 from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.spec.expression import Expression
@@ -82,9 +83,9 @@ class Basis:
 Coding = Linear | Levels | Basis
 
 
-def learn_coding(variable: Variable, table: Table) -> Coding:
+def learn_coding(variable: Variable, table: Table, share: np.ndarray | None = None) -> Coding:
     if isinstance(variable, Spline):
-        return _learn_basis(variable, numbers(variable.expression, table))
+        return _learn_basis(variable, numbers(variable.expression, table), share)
     values = evaluate(variable.expression, table)
     if isinstance(variable, Factor):
         return _learn_levels(variable, values)
@@ -97,7 +98,8 @@ def _learn_levels(factor: Factor, values: np.ndarray | pd.Categorical) -> Levels
     name = factor.expression.text
     if (count := len(pd.unique(values))) > MAX_LEVELS:
         raise InputError(
-            f"The factor `{name}` has {count:,} levels; the limit is {MAX_LEVELS:,}. Group them."
+            f"The factor `{name}` has {count:,} levels; the limit is {MAX_LEVELS:,}. "
+            f"Group them, or write `frailty({name})`."
         )
     levels = as_factor(values).categories.tolist()
     if count == 1:
@@ -111,8 +113,8 @@ def _learn_levels(factor: Factor, values: np.ndarray | pd.Categorical) -> Levels
     return Levels(factor.expression, (reference, *(level for level in levels if level != reference)))
 
 
-def _learn_basis(spline: Spline, values: np.ndarray) -> Basis:
-    knots = np.quantile(values, np.linspace(0, 1, spline.df - spline.degree + 2))
+def _learn_basis(spline: Spline, values: np.ndarray, share: np.ndarray | None) -> Basis:
+    knots = quantiles(values, np.linspace(0, 1, spline.df - spline.degree + 2), share)
     if (np.diff(knots) <= 0).any() or len(pd.unique(values)) <= spline.df:
         raise InputError(
             f"`{spline.expression.text}` has too few different values, or too many ties, for a spline with "

@@ -35,8 +35,10 @@ class Design:
     products: tuple[Product, ...] = field(repr=False)
 
     @classmethod
-    def learn(cls, formula: Formula, table: Table) -> "Design":
-        return _assemble(formula, tuple(learn_coding(variable, table) for variable in formula.variables))
+    def learn(cls, formula: Formula, table: Table, share: np.ndarray | None = None) -> "Design":
+        """`share` is each row's weight in the placing of knots."""
+        codings = tuple(learn_coding(variable, table, share) for variable in formula.variables)
+        return _assemble(formula, codings)
 
     @property
     def roles(self) -> dict[str, Role]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxsurv.data.quantiles import quantiles
 from jaxsurv.errors import InputError
 
 MAX_INTERVALS = 1_000
@@ -12,13 +13,16 @@ MAX_INTERVALS = 1_000
 _SLACK = 1 + 8 * np.finfo(np.float64).eps
 
 
-def make_cuts(time: np.ndarray, event: np.ndarray, intervals: int | Sequence[float]) -> np.ndarray:
+def make_cuts(
+    time: np.ndarray, event: np.ndarray, intervals: int | Sequence[float], weight: np.ndarray | None = None
+) -> np.ndarray:
     """Float64 cuts from 0 to the end: at event quantiles for a count (ties merge), or those given."""
     time = np.asarray(time, np.float64)
     if isinstance(intervals, bool) or not isinstance(intervals, int | np.integer):
         return _checked_cuts(intervals, float(time.max()))
     _check_count(int(intervals))
-    inner = np.quantile(time[np.asarray(event, bool)], np.arange(1, intervals) / intervals, method="lower")
+    event, levels = np.asarray(event, bool), np.arange(1, intervals) / intervals
+    inner = quantiles(time[event], levels, None if weight is None else weight[event], "lower")
     return np.unique([0.0, *inner, time.max()])
 
 

@@ -1,6 +1,7 @@
-"""Checked follow-up times and event indicators."""
+"""Checked follow-up times, events and the windows that hold them."""
 
 import unicodedata
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,17 +11,84 @@ from jaxsurv.data.evaluate import as_factor, evaluate, numbers
 from jaxsurv.data.rows import Table
 from jaxsurv.errors import InputError, listing, nearest, quoted
 from jaxsurv.spec.expression import Call, Column, Expression, compared_texts, uses
-from jaxsurv.spec.terms import RightCensored
+from jaxsurv.spec.terms import IntervalCensored, RightCensored
 
 
-def read_outcome(outcome: RightCensored, table: Table) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
-    """Starts, times and events. An event at time 0 gets half the smallest positive time."""
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    """A row is at risk over (start, left]. An event lies in (left, time], or at `time` if they are equal."""
+
+    time: np.ndarray
+    event: np.ndarray
+    start: np.ndarray | None = None
+    left: np.ndarray | None = None
+
+    @property
+    def entry(self) -> np.ndarray:
+        return np.zeros(len(self.time)) if self.start is None else self.start
+
+    @property
+    def exposure(self) -> np.ndarray:
+        """Time at risk, up to the middle of any window."""
+        return (self.time if self.left is None else self.left / 2 + self.time / 2) - self.entry
+
+    def with_exposed_events(self) -> "FollowUp":
+        """An event at time 0 gets half the smallest positive time: with none, its frailty is improper."""
+        if not (instant := self.event & (self.time == 0)).any():
+            return self
+        times = np.concatenate([part for part in (self.time, self.start, self.left) if part is not None])
+        half = times[times > 0].min() / 2
+        left = None if self.left is None else np.where(instant, half, self.left)
+        return replace(self, time=np.where(instant, half, self.time), left=left)
+
+
+def read_outcome(outcome: RightCensored | IntervalCensored, table: Table) -> FollowUp:
+    return _read_surv(outcome, table) if isinstance(outcome, RightCensored) else _read_windows(outcome, table)
+
+
+def open_ends(outcome: RightCensored | IntervalCensored) -> list[str]:
+    """The columns in which an empty or infinite cell is an open end, not a missing value."""
+    if isinstance(outcome, RightCensored):
+        return []
+    return sorted(dict(uses(outcome.left)).keys() ^ dict(uses(outcome.right)).keys())
+
+
+def _read_windows(outcome: IntervalCensored, table: Table) -> FollowUp:
+    left, right = _read_end(outcome.left, table, -np.inf).clip(0), _read_end(outcome.right, table, np.inf)
+    table.refuse(
+        right < left,
+        f"The right end `{outcome.right.text}` is before the left end `{outcome.left.text}`",
+        "The order is `Interval(left, right)`; leave the right end empty where no event was seen.",
+    )
+    event = np.isfinite(right)
+    if not event.any():
+        raise InputError(f"There are no events: `{outcome.right.text}` is empty or infinite in every row.")
+    time = np.where(event, right, left)
+    if not time.any():
+        raise InputError("Every time in `Interval()` is 0. Give the times between which each event lies.")
+    return FollowUp(time, event, left=left if (left < time).any() else None)
+
+
+def _read_end(expression: Expression, table: Table, open_end: float) -> np.ndarray:
+    known = np.ones(len(table), bool)
+    for name in dict(uses(expression)):
+        if isinstance(values := table.values(name), np.ndarray):
+            table.refuse(
+                values == -open_end, f"`{name}` is {-open_end}", "The order is `Interval(left, right)`."
+            )
+            known &= np.isfinite(values)
+    ends = np.full(len(table), open_end)
+    ends[known] = _read_times(expression, table.rows(known), "`Interval(left, right)`")
+    return ends
+
+
+def _read_surv(outcome: RightCensored, table: Table) -> FollowUp:
     form = "`Surv(start, stop, status)`" if outcome.start else "`Surv(time, status)`"
     name, time = outcome.time.text, _read_times(outcome.time, table, form)
     if not time.any():
         raise InputError(f"The time `{name}` is 0 in every row. Give each subject's follow-up time.")
     event = _read_events(outcome.status, table)
-    start, smallest = None, time.min(where=time > 0, initial=np.inf)
+    start = None
     if outcome.start:
         start, entry = _read_times(outcome.start, table, form), outcome.start.text
         table.refuse(
@@ -31,10 +99,7 @@ def read_outcome(outcome: RightCensored, table: Table) -> tuple[np.ndarray | Non
             f"An event has no time at risk: `{entry}` equals `{name}`",
             "Make the start earlier, or remove them.",
         )
-        smallest = start.min(where=start > 0, initial=smallest)
-    # With no exposure, the posterior of that subject's frailty would be improper.
-    time[event & (time == 0)] = smallest / 2
-    return start, time, event
+    return FollowUp(time, event, start)
 
 
 def _read_times(expression: Expression, table: Table, form: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxsurv.errors import InputError, quoted
 
@@ -13,7 +14,7 @@ _ROUNDING = 1e-14
 _BLOCK_ROWS = 4096
 
 
-def check_rank(x: np.ndarray, names: Sequence[str]) -> None:
+def check_rank(x: np.ndarray, names: Sequence[str], within: str = "") -> None:
     """Refuse a column that is constant, or a linear function of those before it, to within rounding."""
     rows, count = x.shape
     low, high = x.min(axis=0), x.max(axis=0)
@@ -44,7 +45,20 @@ def check_rank(x: np.ndarray, names: Sequence[str]) -> None:
             others = list(compress(names, np.abs(weights) >= 1e-4 * np.abs(weights).max()))
             relation = "duplicates" if len(others) == 1 else "is a linear combination of"
             raise InputError(
-                f"`{names[index]}` {relation} {quoted(others)}, up to unit and origin, so their effects "
-                "cannot be told apart. Remove one of them."
+                f"`{names[index]}` {relation} {quoted(others)}, up to unit and origin{within}, "
+                "so their effects cannot be told apart. Remove one of them."
             )
         inverse[: index + 1, index] = np.append(-weights, 1) / residual
+
+
+def check_rank_within(x: np.ndarray, names: Sequence[str], stratum: np.ndarray) -> None:
+    """The same where each stratum has a level of its own."""
+    # Differences from one row of the stratum are exact where a mean would leave rounding noise.
+    first = pd.Series(np.arange(len(x))).groupby(stratum).transform("first").to_numpy()
+    within, magnitude = x - x[first], np.abs(x).max(axis=0)
+    for name in compress(names, np.abs(within).max(axis=0) <= 2 * _ROUNDING * magnitude):
+        raise InputError(
+            f"`{name}` is constant within each stratum, so the strata's baselines hold its effect. "
+            "Remove it, or remove `strata()`."
+        )
+    check_rank(within + magnitude, names, " in each stratum")

@@ -1,5 +1,6 @@
 """Columns that remember where their rows came from, so that a message can point at them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,13 +33,21 @@ class Table:
         if mask.any():
             raise InputError(f"{problem} in {self.where(mask)}. {remedy}")
 
-    def complete(self, drop: bool, remedy: str) -> "Table":
-        """The table with no missing or infinite value. Missing ones are dropped or refused."""
-        gaps = {name: mask for name in self.frame if (mask := self.frame[name].isna().to_numpy()).any()}
+    def rows(self, mask: np.ndarray) -> "Table":
+        return self if mask.all() else replace(self, frame=self.frame[mask])
+
+    def complete(self, drop: bool, remedy: str, open_ended: Collection[str] = ()) -> "Table":
+        """The table with no missing or infinite value. Missing ones are dropped or refused.
+
+        The `open_ended` columns may hold both, though a row cannot lack them all.
+        """
+        absent = {name: self.frame[name].isna().to_numpy() for name in self.frame}
+        absent |= dict.fromkeys(open_ended, np.logical_and.reduce([absent[name] for name in open_ended]))
+        gaps = {name: mask for name, mask in absent.items() if mask.any()}
         if gaps and not drop:
             counts = [f"`{name}` has {mask.sum():,} ({self.where(mask)})" for name, mask in gaps.items()]
             raise InputError(f"Values are missing: {'; '.join(counts[:20])}. {remedy}")
-        table = replace(self, frame=self.frame[~np.logical_or.reduce(list(gaps.values()))]) if gaps else self
-        for name in table.frame.select_dtypes("float"):
+        table = self.rows(~np.logical_or.reduce(list(gaps.values()))) if gaps else self
+        for name in table.frame.select_dtypes("float").columns.difference(list(open_ended), sort=False):
             table.refuse(np.isinf(table.values(name)), f"`{name}` is infinite", "Correct or remove them.")
         return table

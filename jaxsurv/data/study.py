@@ -1,78 +1,200 @@
 """A formula and a table, checked once and turned into the arrays that a model fits."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxsurv.data import ties as coarse
 from jaxsurv.data.design import Design
-from jaxsurv.data.outcome import read_outcome
-from jaxsurv.data.rank import check_rank
+from jaxsurv.data.graph import Graph
+from jaxsurv.data.graph_sources import read_graph
+from jaxsurv.data.labels import Labels
+from jaxsurv.data.outcome import FollowUp, open_ends, read_outcome
+from jaxsurv.data.predictors import PredictorCoding, Predictors, check_identified
+from jaxsurv.data.subjects import SubjectColumns, Subjects
 from jaxsurv.data.table import Table, read_table
-from jaxsurv.errors import InputError, nearest, quoted
-from jaxsurv.spec.terms import FieldTerm, Formula, merge_roles
+from jaxsurv.data.ties import Lattice
+from jaxsurv.errors import InputError, check_choice, nearest, quoted
+from jaxsurv.spec.terms import Formula, merge_roles, variable_uses
 
 _MISSING_OPTIONS = ("error", "drop")
-_LATITUDES, _LONGITUDES = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
 _MIN_SUMMED_CELLS = 8
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Study:
-    """The rows kept, in the input's order. The arrays are read-only."""
+    """The n rows kept, in the input's order. The arrays are read-only, and what is not used is None or empty.
+
+    A row is at risk for certain over (start, left]. Its event lies in (left, time], or at `time` if they
+    are equal. A subject has at most one such window, on its last row.
+    """
 
     frame: pd.DataFrame  # the columns used: float64, int64, bool, or categorical with text levels
-    design: Design
+    coding: PredictorCoding
     time: np.ndarray  # (n,) float64: above 0 for an event, at least 0 otherwise
     event: np.ndarray  # (n,) bool
     x: np.ndarray  # (n, p) float64, uncentred
-    coordinates: np.ndarray | None  # (n, d) float64
-    dropped: int  # rows left out for missing values
-    start: np.ndarray | None = None  # (n,) float64 entry times, for `Surv(start, stop, status)`
+    share: np.ndarray  # (n,) weight in training means: `weight` times the row's share of its subject's time
+    start: np.ndarray | None = None  # (n,) entry times, for `Surv(start, stop, status)`
+    left: np.ndarray | None = None  # (n,), if any row has a window
+    lattice: Lattice | None = None  # if ties are grouped
+    subject: np.ndarray | None = None  # (n,) codes from 0, under `id=`
+    subject_labels: np.ndarray | None = None  # each code's id
+    weight: np.ndarray | None = None  # (n,) above 0, and constant within a subject
+    background: np.ndarray | None = None  # (n,) the population's hazard at the row's exit
+    offset: np.ndarray | None = None  # (n,)
+    stratum: Labels | None = None
+    groups: dict[str, Labels] = field(default_factory=dict)  # by the term's name
+    graph: Graph | None = None
+    coordinates: np.ndarray | None = None  # (n, d); with `lonlat`, (n, 3) km
+    by: dict[str, np.ndarray] = field(default_factory=dict)  # (n,) uncentred, by the field's name: "age.gp"
+    columns: SubjectColumns = field(default_factory=SubjectColumns)
+    dropped: int = 0  # rows left out for missing values
+    weightless: int = 0  # and for a weight of 0
 
     def __post_init__(self) -> None:
-        for array in (self.time, self.event, self.x, self.coordinates, self.start):
-            if array is not None:
+        for array in (*vars(self).values(), *self.by.values()):
+            if isinstance(array, np.ndarray):
                 array.setflags(write=False)
+
+    @property
+    def design(self) -> Design:
+        return self.coding.design
+
+    @property
+    def unit(self) -> float | None:
+        """The width of the windows, if ties are grouped."""
+        return self.lattice.unit if self.lattice else None
+
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        """Each row's time at risk, up to the middle of any window."""
+        return FollowUp(self.time, self.event, self.start, self.left).exposure
+
+    @property
+    def single(self) -> np.ndarray:
+        """Which rows are one whole subject: its only row, of weight 1."""
+        single = np.ones(len(self.time), bool) if self.weight is None else self.weight == 1
+        return single if self.subject is None else single & (np.bincount(self.subject) == 1)[self.subject]
+
+    def total(self, values: np.ndarray) -> float:
+        """The sum over rows, each counted as often as its weight says."""
+        return float(values.sum() if self.weight is None else self.weight @ values)
+
+    def predictors(self, new: object) -> Predictors:
+        """The predictors of any frame or file, coded as this study's are."""
+        return self.coding.read(new)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that `frame` does not hold, as JSON."""
+        used = {
+            "lattice": self.lattice and asdict(self.lattice),
+            "graph": self.graph and self.graph.to_dict(),
+            "weightless": self.weightless,
+        } | asdict(self.columns)
+        given = {key: value for key, value in used.items() if value}
+        return {"design": self.design.to_dict(), "dropped": self.dropped} | given
+
+    @classmethod
+    def from_dict(cls, formula: Formula, saved: Mapping[str, Any], frame: pd.DataFrame) -> "Study":
+        study = read_study(
+            formula,
+            frame,
+            design=Design.from_dict(formula, saved["design"]),
+            graph=Graph.from_dict(saved["graph"]) if "graph" in saved else None,
+            ties=Lattice(**saved["lattice"]) if "lattice" in saved else "exact",
+            **{option: saved.get(option) for option in asdict(SubjectColumns())},
+        )
+        return replace(study, dropped=saved["dropped"], weightless=saved.get("weightless", 0))
 
 
 def read_study(
     formula: Formula,
     data: object,
     *,
+    graph: object = None,
+    id: str | None = None,
+    weights: str | None = None,
+    background: str | None = None,
+    ties: str | Lattice = "exact",
     missing: str = "error",
     encoding: str | None = None,
     design: Design | None = None,
-    delayed_entry: bool = False,
 ) -> Study:
-    """Read and check a frame or file. A given `design` is used in place of one learnt from the data.
+    """Read and check a frame or file. A given `design` or lattice is used in place of one learnt from it."""
+    if not isinstance(ties, Lattice):
+        check_choice("ties", ties, coarse.CHOICES)
+    columns = SubjectColumns.checked(formula, id=id, weights=weights, background=background)
+    _check_graph_use(formula, graph)
+    regions = None if graph is None else read_graph(graph)
+    complete, dropped = _read_complete(formula, data, columns, design, missing, encoding)
+    table = columns.weighted_rows(complete)
+    follow_up = read_outcome(formula.outcome, table)
+    subjects = Subjects.read(columns, formula, table, follow_up)
+    lattice = ties if isinstance(ties, Lattice) else coarse.choose(ties, formula, follow_up, subjects)
+    follow_up = (lattice.group(follow_up, subjects) if lattice else follow_up).with_exposed_events()
+    coding = PredictorCoding.learn(formula, table, regions, subjects.share, design)
+    predictors = coding.encode(table)
+    check_identified(coding, predictors, subjects.codes, weighted=subjects.weight is not None)
+    frame = table.frame.reset_index(drop=True)
+    for name in frame.select_dtypes("category") if dropped or table is not complete else ():
+        frame[name] = frame[name].cat.remove_unused_categories()
+    return Study(
+        frame=frame,
+        coding=coding,
+        **vars(follow_up),
+        **vars(predictors),
+        share=subjects.share,
+        lattice=lattice,
+        subject=subjects.codes,
+        subject_labels=subjects.labels,
+        weight=subjects.weight,
+        background=subjects.background,
+        graph=regions,
+        columns=columns,
+        dropped=dropped,
+        weightless=len(complete) - len(table),
+    )
 
-    `delayed_entry` says that the model can use `Surv(start, stop, status)`.
-    """
-    if formula.outcome.start and not delayed_entry:
+
+def _check_graph_use(formula: Formula, graph: object) -> None:
+    areal = [f"{term.kind}({term.column})" for term in formula.groups if term.areal]
+    if areal and graph is None:
         raise InputError(
-            "`Surv(start, stop, status)` is not supported by this model. Its outcome is "
-            "`Surv(time, status)`; the beta-process model takes delayed entry."
+            f"{quoted(areal)} needs `graph=`: an edge list, a labelled matrix, a graph file or polygons."
         )
+    if graph is not None and not areal:
+        raise InputError("`graph=` is given, but no term uses it. Add `icar(region)` or `bym2(region)`.")
+
+
+def _read_complete(
+    formula: Formula,
+    data: object,
+    columns: SubjectColumns,
+    design: Design | None,
+    missing: str,
+    encoding: str | None,
+) -> tuple[Table, int]:
+    """The rows that have every value, and the number of others."""
     if missing not in _MISSING_OPTIONS:
         hint = nearest(str(missing), _MISSING_OPTIONS)
         raise InputError(f'`missing` must be "error" or "drop", not {missing!r}.{hint}')
-    roles = merge_roles([*formula.roles.items(), *(design.roles.items() if design else ())])
+    roles = merge_roles([*formula.roles.items(), *(design.roles.items() if design else ()), *columns.uses])
     source = read_table(data, roles, encoding)
     _refuse_totals_row(source)
+    covariates = [use for variable in formula.variables for use in variable_uses(variable)]
+    others = dict([*covariates, *formula.special_uses, *columns.uses])
     table = source.complete(
-        missing == "drop", 'Fill them in, or pass `missing="drop"` to leave those rows out.'
+        missing == "drop",
+        'Fill them in, or pass `missing="drop"` to leave those rows out.',
+        [name for name in open_ends(formula.outcome) if name not in others],
     )
     _refuse_too_few_rows(table, source)
-    start, time, event = read_outcome(formula.outcome, table)
-    design = design or Design.learn(formula, table)
-    x = design.encode(table)
-    check_rank(x, design.names)
-    coordinates = _read_coordinates(formula.field, table) if formula.field else None
-    frame, dropped = table.frame.reset_index(drop=True), len(source) - len(table)
-    for name in frame.select_dtypes("category") if dropped else ():
-        frame[name] = frame[name].cat.remove_unused_categories()
-    return Study(frame, design, time, event, x, coordinates, dropped, start)
+    return table, len(source) - len(table)
 
 
 def _refuse_totals_row(table: Table) -> None:
@@ -98,21 +220,3 @@ def _refuse_too_few_rows(table: Table, source: Table) -> None:
             f" left after dropping {len(source) - len(table):,} with missing values, mostly in `{worst}`"
         )
     raise InputError(f"{problem}. A model needs at least two.")
-
-
-def _read_coordinates(field: FieldTerm, table: Table) -> np.ndarray:
-    coordinates = np.stack([table.values(name) for name in field.coordinates], axis=1, dtype=np.float64)
-    if (coordinates == coordinates[0]).all():
-        raise InputError(
-            f"Every row has the same {quoted(field.coordinates)}, and a field needs at least two sites. "
-            "Remove `gp()` from the formula."
-        )
-    names = [name.casefold() for name in field.coordinates]
-    latitudes = np.abs(coordinates[:, [name in _LATITUDES for name in names]])
-    # Nearer the equator a degree is much the same length either way.
-    if _LONGITUDES & {*names} and latitudes.size and 15 < latitudes.max() <= 90:
-        raise InputError(
-            f"{quoted(field.coordinates)} look like degrees, which are not the same length east and north. "
-            "Project them to metres or km first, or rename the columns if they are projected already."
-        )
-    return coordinates

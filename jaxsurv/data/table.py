@@ -22,15 +22,23 @@ _OTHER_FORMATS = {b"PK\x03\x04": "an Excel or zip", b"\xd0\xcf\x11\xe0": "an Exc
 _NUMERIC_OBJECTS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 _TEMPORAL = ("date", "datetime", "datetime64", "period", "time", "timedelta", "timedelta64")
 
+# The columns to read, and whether the data must have each.
+Needed = Mapping[str, bool]
 
-def read_table(data: object, roles: Mapping[str, Role], encoding: str | None = None) -> Table:
-    """Copy the columns in `roles` from a frame, a dict of columns, or a CSV, TSV or Parquet file."""
-    separator = None
+
+def read_table(
+    data: object, roles: Mapping[str, Role], encoding: str | None = None, optional: Collection[str] = ()
+) -> Table:
+    """Copy the columns in `roles` from a frame, a dict of columns, or a CSV, TSV or Parquet file.
+
+    Those that are `optional` are left out if the data lack them.
+    """
+    separator, needed = None, {name: name not in optional for name in roles}
     if isinstance(data, str | os.PathLike):
-        table, separator = _read_file(Path(os.path.expanduser(data)), roles, encoding)
+        table, separator = _read_file(Path(os.path.expanduser(data)), needed, encoding)
     else:
-        table = Table(_select(data, roles))
-    columns = {name: _typed(table.frame[name], name) for name in roles}
+        table = Table(_select(data, needed))
+    columns = {name: _typed(table.frame[name], name) for name in table.frame}
     table = replace(table, frame=pd.DataFrame(columns, table.frame.index, copy=False))
     texts = [
         TextColumn(table, name, roles[name], from_file=separator is not None)
@@ -42,7 +50,7 @@ def read_table(data: object, roles: Mapping[str, Role], encoding: str | None = N
     return replace(table, frame=pd.DataFrame(columns, table.frame.index, copy=False))
 
 
-def _read_file(path: Path, needed: Collection[str], encoding: str | None) -> tuple[Table, str | None]:
+def _read_file(path: Path, needed: Needed, encoding: str | None) -> tuple[Table, str | None]:
     """The file's needed columns and, for a text file, its separator."""
     try:
         with path.open("rb") as file:
@@ -68,7 +76,7 @@ def _read_file(path: Path, needed: Collection[str], encoding: str | None) -> tup
     ), header.separator
 
 
-def _read_parquet(path: Path, needed: Collection[str]) -> pd.DataFrame:
+def _read_parquet(path: Path, needed: Needed) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path) as file:
@@ -77,30 +85,30 @@ def _read_parquet(path: Path, needed: Collection[str]) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
-def _select(data: object, needed: Collection[str]) -> pd.DataFrame:
+def _select(data: object, needed: Needed) -> pd.DataFrame:
     if isinstance(data, Mapping):
         try:
             data = pd.DataFrame(dict(data))
         except ValueError as error:
             raise InputError(f"The data must be columns of equal length: {error}.") from None
     if isinstance(data, pd.DataFrame):
-        frame = data.iloc[:, list(_locate(list(data.columns), needed).values())]
+        positions = _locate(list(data.columns), needed)
+        frame = data.iloc[:, list(positions.values())]
     elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series):
         arrow = pa.table(data)
-        frame = arrow.select(list(_locate(arrow.column_names, needed).values())).to_pandas(
-            ignore_metadata=True
-        )
+        positions = _locate(arrow.column_names, needed)
+        frame = arrow.select(list(positions.values())).to_pandas(ignore_metadata=True)
     else:
         raise InputError(
             "The data must be a pandas or polars DataFrame, or the path of a CSV, TSV or Parquet file, "
             f"not {type(data).__name__}."
         )
-    return frame.set_axis(list(needed), axis="columns")
+    return frame.set_axis(list(positions), axis="columns")
 
 
-def _locate(header: Sequence[object], needed: Collection[str]) -> dict[str, int]:
+def _locate(header: Sequence[object], needed: Needed) -> dict[str, int]:
     names = [clean_name(name) for name in header]
-    if absent := [name for name in needed if name not in names]:
+    if absent := [name for name in needed if needed[name] and name not in names]:
         hint = nearest(absent[0], set(names).difference(needed))
         raise InputError(
             f"The data have no column {quoted(absent)}.{hint} "
@@ -110,7 +118,7 @@ def _locate(header: Sequence[object], needed: Collection[str]) -> dict[str, int]
         raise InputError(
             f"The data have more than one column named {quoted(repeated)}. Rename or remove one."
         )
-    return {name: names.index(name) for name in needed}
+    return {name: names.index(name) for name in needed if name in names}
 
 
 def _typed(column: pd.Series, name: str) -> np.ndarray | pd.api.extensions.ExtensionArray:

@@ -1,23 +1,26 @@
 """A dynamic model and its data, checked and complete, before anything is compiled."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
-from jaxsurv.data.design import Design
+from jaxsurv.data.description import describe_study
 from jaxsurv.data.geometry import Sites
-from jaxsurv.data.grid import make_cuts
+from jaxsurv.data.placing import place_cuts
 from jaxsurv.data.scaling import Scaling
 from jaxsurv.data.study import Study, read_study
 from jaxsurv.dynamic import priors as defaults
 from jaxsurv.dynamic.priors import BASELINE, CORRELATION, Priors
-from jaxsurv.errors import InputError, check_choice
+from jaxsurv.errors import InputError, check_choice, quoted
 from jaxsurv.spec.formula import Formula, parse_formula
 from jaxsurv.spec.kernels import any_kernel_name
+from jaxsurv.spec.priors import Hyperprior
 
 CLOCKS = ("events", "time")
 EVOLUTIONS = ("independent", "full")
@@ -40,13 +43,13 @@ class Definition:
         self.cuts.setflags(write=False)
         if len(self.path_names) * self.intervals > MOST_PATH_VALUES:
             raise InputError(
-                f"{len(self.path_names)} time-varying effects in {self.intervals} intervals exceed the limit "
-                f"of {MOST_PATH_VALUES:,} values. Use fewer `tv()` terms or fewer `intervals`."
+                f"{len(self.path_names)} walks in {self.intervals} intervals exceed the limit "
+                f"of {MOST_PATH_VALUES:,} values. Use fewer `tv()` terms, strata or `intervals`."
             )
         if self.evolution == "full" and len(self.path_names) > MOST_CORRELATED_WALKS:
             raise InputError(
                 f'`evolution="full"` takes at most {MOST_CORRELATED_WALKS} walks, and the formula has '
-                f'{len(self.path_names)}. Use fewer `tv()` terms, or `evolution="independent"`.'
+                f'{len(self.path_names)}. Use fewer `tv()` terms or strata, or `evolution="independent"`.'
             )
         self.priors  # noqa: B018  (a bad prior is refused now, not at the fit)
 
@@ -67,15 +70,14 @@ class Definition:
             raise InputError('`priors` must map names to text, as in {"frailty.sd": "exponential(2)"}.')
         parsed = parse_formula(formula)
         study = read_study(parsed, data, **reading)
-        cuts = make_cuts(study.time, study.event, intervals)
+        cuts = place_cuts(study, intervals)
         return cls(parsed, study, cuts, clock, dict(priors or {}), evolution)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the data, as JSON. Every prior is spelt out, so that no later default can change it."""
         return {
             "formula": self.formula.text,
-            "design": self.study.design.to_dict(),
-            "dropped": self.study.dropped,
+            **self.study.to_dict(),
             "cuts": self.cuts.tolist(),
             "clock": self.clock,
             "evolution": self.evolution,
@@ -86,11 +88,9 @@ class Definition:
     def from_dict(cls, saved: Mapping[str, Any], frame: pd.DataFrame) -> "Definition":
         with any_kernel_name():
             formula = parse_formula(saved["formula"])
-        study = read_study(formula, frame, design=Design.from_dict(formula, saved["design"]))
-        study = replace(study, dropped=saved["dropped"])
         return cls(
             formula,
-            study,
+            Study.from_dict(formula, saved, frame),
             np.array(saved["cuts"]),
             saved["clock"],
             saved["priors"],
@@ -109,12 +109,21 @@ class Definition:
 
     @cached_property
     def scaling(self) -> Scaling:
-        return Scaling.of(self.study.x)
+        return Scaling.of(self.study.x, self.study.share)
+
+    @cached_property
+    def _by_scaling(self) -> dict[str, Scaling]:
+        return {name: Scaling.of(z[:, None], self.study.share) for name, z in self.study.by.items()}
+
+    @property
+    def by_means(self) -> dict[str, float]:
+        """By a field's name, such as "age.gp", the training mean that is taken from its multiplier."""
+        return {name: float(scaling.mean[0]) for name, scaling in self._by_scaling.items()}
 
     @cached_property
     def sites(self) -> Sites:
-        assert self.study.coordinates is not None
-        return Sites.among(self.study.coordinates)
+        assert self.study.coordinates is not None and self.formula.field is not None
+        return Sites.among(self.study.coordinates, self.study.single, self.formula.field.lonlat)
 
     @property
     def varying(self) -> np.ndarray:
@@ -127,9 +136,32 @@ class Definition:
         ]
 
     @property
+    def varying_names(self) -> list[str]:
+        return [name for name, varies in zip(self.study.design.names, self.varying, strict=True) if varies]
+
+    @property
+    def baseline_names(self) -> list[str]:
+        """A baseline is the log hazard at the covariates' training means and an offset of 0."""
+        stratum = self.study.stratum
+        return [f"{BASELINE}[{level}]" for level in stratum.levels] if stratum else [BASELINE]
+
+    @property
     def path_names(self) -> list[str]:
-        pairs = zip(self.study.design.names, self.varying, strict=True)
-        return [BASELINE, *(name for name, varies in pairs if varies)]
+        return [*self.baseline_names, *self.varying_names]
+
+    @property
+    def walk_names(self) -> list[str]:
+        """The sd hyperparameter of each path. The strata share one."""
+        return [f"{name}.walk_sd" for name in [BASELINE] * len(self.baseline_names) + self.varying_names]
+
+    @property
+    def log_rate(self) -> float:
+        """The log of the crude event rate at an offset of 0."""
+        study = self.study
+        if study.offset is None:
+            return float(np.log(study.total(study.event) / study.total(study.exposure)))
+        at_risk = study.exposure if study.weight is None else study.weight * study.exposure
+        return float(np.log(study.total(study.event)) - logsumexp(study.offset, b=at_risk))
 
     @property
     def correlation_names(self) -> list[str]:
@@ -140,19 +172,39 @@ class Definition:
     @cached_property
     def priors(self) -> Priors:
         study, spreads = self.study, [None, *self.scaling.spread[self.varying]]
-        first = defaults.default_coefficients(
-            study.design.names, self.scaling, study.event.sum() / study.time.sum()
-        )
-        walks = zip(self.path_names, spreads, strict=True) if self.intervals > 1 else ()
+        first = defaults.default_coefficients(study.design.names, self.scaling, self.log_rate)
+        walks = zip([BASELINE, *self.varying_names], spreads, strict=True) if self.intervals > 1 else ()
         hypers = [defaults.default_walk(name, spread, self.ticks) for name, spread in walks]
         count = len(hypers)
         evolution = defaults.DEFAULT_CORRELATION if count and self.evolution == "full" else None
-        if self.formula.frailty:
-            hypers.append(defaults.default_sd("frailty.sd"))
-        if self.formula.field:
-            hypers += [defaults.default_sd("gp.sd"), defaults.default_range("gp.range", self.sites)]
+        hypers += self._random_term_priors()
+        self._refuse_shared_names(hypers)
         priors = Priors(first, {hyper.name: hyper for hyper in hypers}, evolution, count)
+        if study.stratum and evolution and defaults.COVARIANCE in self.explicit_priors:
+            raise InputError(
+                f"`{defaults.COVARIANCE}` gives each walk a variance of its own, and the strata's baselines "
+                f"share one. Put a prior on `{CORRELATION}` in its place."
+            )
         return defaults.with_explicit(priors, self.explicit_priors)
+
+    def _random_term_priors(self) -> list[Hyperprior]:
+        hypers = [defaults.default_sd("frailty.sd")] if self.formula.frailty else []
+        for field in self.formula.fields:
+            # An effect may vary over space by as much as it may drift over time.
+            mean = [defaults.EFFECT_DRIFT / float(self._by_scaling[field.name].spread[0])] if field.by else []
+            hypers.append(defaults.default_sd(f"{field.name}.sd", *mean))
+            hypers.append(defaults.default_range(f"{field.name}.range", self.sites))
+        for term in self.formula.groups:
+            hypers.append(defaults.default_sd(f"{term.name}.sd"))
+            if term.kind == "bym2":
+                hypers.append(defaults.default_mixing(f"{term.name}.mixing"))
+        return hypers
+
+    def _refuse_shared_names(self, hypers: list[Hyperprior]) -> None:
+        names = [*self.study.design.names, *self.baseline_names]
+        names += [name for hyper in hypers for name in defaults.prior_powers(hyper.name)]
+        if shared := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"Two parameters would be named {quoted(shared[:1])}. Rename the column.")
 
     def stated_first_values(self, to_data: np.ndarray) -> np.ndarray:
         """The matrix that gives the values which `priors.first` are stated on.
@@ -176,17 +228,10 @@ class Definition:
         return {**scalars, **dict.fromkeys(self.path_names, (self.intervals,))}
 
     def describe(self) -> list[str]:
-        study = self.study
-        remote = self.formula.field and self.sites.remote.sum()
-        dropped = f"; {study.dropped:,} dropped for missing values" if study.dropped else ""
         cuts = ", ".join(f"{cut:.4g}" for cut in self.cuts)
         cuts = cuts if self.intervals <= 25 else f"0 ... {self.cuts[-1]:.4g}"
         return [
             self.formula.text,
-            f"{len(study.time):,} subjects, {study.event.sum():,} events, "
-            f"{study.time.sum():,.6g} time at risk"
-            + (f", {len(self.sites):,} sites" if self.formula.field else "")
-            + (f" ({remote:,} far from the rest)" if remote else "")
-            + dropped,
+            *describe_study(self.study, self.sites if self.formula.field else None),
             f"{self.intervals} intervals on the {self.clock} clock, cut at {cuts}",
         ]

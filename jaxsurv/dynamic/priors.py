@@ -8,7 +8,7 @@ import numpy as np
 from jaxsurv.data.geometry import Sites
 from jaxsurv.data.scaling import Scaling
 from jaxsurv.errors import InputError, nearest, quoted
-from jaxsurv.spec.priors import Hyperprior, Prior, parse_among, parse_prior
+from jaxsurv.spec.priors import Hyperprior, Prior, parse_among, parse_prior, parse_proportion_prior
 
 BASELINE, BASELINE_AT_MEANS = "baseline", "baseline.at_means"
 CORRELATION, COVARIANCE = "walk.correlation", "walk.covariance"
@@ -37,7 +37,7 @@ class Priors:
         """For each prior, the names under which it can be given."""
         baseline, *effects = self.first
         choices = {baseline: [BASELINE_AT_MEANS, BASELINE]} | {name: [name] for name in effects}
-        choices |= {name: [*_powers(name)] for name in self.hypers}
+        choices |= {name: [*prior_powers(name)] for name in self.hypers}
         return choices | ({CORRELATION: [CORRELATION, COVARIANCE]} if self.evolution else {})
 
     @property
@@ -53,10 +53,10 @@ class Priors:
         return {name: prior.text(digits) for name, prior in stated.items()}
 
 
-def default_coefficients(names: tuple[str, ...], scaling: Scaling, event_rate: float) -> dict[str, Prior]:
+def default_coefficients(names: tuple[str, ...], scaling: Scaling, log_rate: float) -> dict[str, Prior]:
     # A column that others nearly determine, such as a year's square, needs a far larger coefficient.
     sds = EFFECT_SD * np.sqrt(scaling.inflation) / scaling.spread
-    baseline = {BASELINE_AT_MEANS: Prior("normal", (float(np.log(event_rate)), BASELINE_SD))}
+    baseline = {BASELINE_AT_MEANS: Prior("normal", (log_rate, BASELINE_SD))}
     return baseline | {name: Prior("normal", (0.0, float(sd))) for name, sd in zip(names, sds, strict=True)}
 
 
@@ -69,14 +69,20 @@ def default_sd(name: str, mean: float = 1 / FRAILTY_RATE) -> Hyperprior:
     return Hyperprior(name, name, 1, Prior("exponential", (1 / mean,)), mean)
 
 
+def default_mixing(name: str) -> Hyperprior:
+    return Hyperprior(name, name, 1, Prior("beta", (1.0, 1.0)), 0.5)
+
+
 def default_range(name: str, sites: Sites) -> Hyperprior:
     """Below the sites' spacing a field only mimics individual frailty; above their width, the baseline."""
     low = min(max(sites.spacing, sites.width / RANGE_SPAN), sites.width / 10)
     return Hyperprior(name, name, 1, Prior("loguniform", (low, sites.width)), (low * sites.width) ** 0.5)
 
 
-def _powers(name: str) -> dict[str, int]:
+def prior_powers(name: str) -> dict[str, int]:
     """The names under which a hyperparameter's prior can be given, and the power of it that each is."""
+    if name.endswith("mixing"):
+        return {name: 1}
     if name.endswith("range"):
         return {name: 1, name.removesuffix("range") + "decay": -1}
     return {name: 1, variance_name(name): 2}
@@ -104,9 +110,11 @@ def with_explicit(defaults: Priors, explicit: Mapping[str, str]) -> Priors:
         key = given[0] if given else name
         if name in defaults.first:
             first[key] = parse_prior(key, explicit[key], positive=False) if given else defaults.first[name]
+        elif given and name in hypers and name.endswith("mixing"):
+            hypers[name] = replace(hypers[name], prior=parse_proportion_prior(key, explicit[key]))
         elif given and name in hypers:
             prior = parse_prior(key, explicit[key], positive=True)
-            hypers[name] = replace(hypers[name], stated_on=key, power=_powers(name)[key], prior=prior)
+            hypers[name] = replace(hypers[name], stated_on=key, power=prior_powers(name)[key], prior=prior)
         elif given:
             evolution = parse_among(key, explicit[key], ["lkj" if key == CORRELATION else "inverse_wishart"])
     priors = Priors(first, hypers, evolution, defaults.walks)
@@ -116,7 +124,7 @@ def with_explicit(defaults: Priors, explicit: Mapping[str, str]) -> Priors:
 def _with_wishart_margins(priors: Priors, explicit: Mapping[str, str]) -> Priors:
     assert priors.evolution is not None
     (df, scale), walks = priors.evolution.arguments, list(priors.hypers)[: priors.walks]
-    if given := [key for name in walks for key in _powers(name) if key in explicit]:
+    if given := [key for name in walks for key in prior_powers(name) if key in explicit]:
         raise InputError(
             f"`{COVARIANCE}` is a prior on the walks' variances too. Remove {quoted(given)}, "
             f"or put a prior on `{CORRELATION}` in its place."

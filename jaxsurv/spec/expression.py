@@ -18,7 +18,8 @@ EQUALITIES = ("==", "!=", "in")
 # How a column is used decides how its text is read. The first role in this order wins.
 #   number: must hold numbers.    text: compared with text.    label: inside C().
 #   code: a bare status.          any: a bare term, numbers or a factor.
-Role = Literal["number", "text", "label", "code", "any"]
+#   key: names a subject, group or region, and stays as written.
+Role = Literal["number", "text", "label", "code", "any", "key"]
 Value = float | str
 
 _PRECEDENCE = {"|": 1, "&": 2, "+": 4, "-": 4, "*": 5, "/": 5, "**": 7}

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from jaxsurv.errors import InputError, nearest, quoted
-from jaxsurv.spec.expression import FUNCTIONS, ExpressionParser, Value, uses
-from jaxsurv.spec.kernels import Kernel
+from jaxsurv.spec.expression import FUNCTIONS, Value, uses
+from jaxsurv.spec.specials import SPECIALS, SpecialsParser
 from jaxsurv.spec.terms import (
     Effect,
     Factor,
     FieldTerm,
     Formula,
+    IntervalCensored,
     Plain,
     RightCensored,
     Spline,
@@ -26,9 +27,8 @@ MAX_SPLINE_DF = 100
 MAX_SPLINE_DEGREE = 5
 
 _EXAMPLE = "Write it as `Surv(time, status) ~ age + sex`."
-_SPECIALS = ("C", "bs", "frailty", "gp", "tv")
-_UNSUPPORTED = ("bym2", "cluster", "icar", "offset", "strata")
 _OTHER_SPELLINGS = {"factor": "C", "as.factor": "C", "tt": "tv", "s": "bs", "ns": "bs", "pspline": "bs"}
+_OTHER_SPELLINGS |= {"besag": "icar", "car": "icar", "mrf": "icar", "bym": "bym2", "strat": "strata"}
 
 # Keyed by the set of variables, so that a:b is b:a. The empty set is the intercept.
 Effects = dict[frozenset[Variable], Effect]
@@ -45,28 +45,40 @@ def parse_formula(text: str) -> Formula:
     return formula
 
 
-class _FormulaParser(ExpressionParser):
-    frailty = False
-    field: FieldTerm | None = None
-
+class _FormulaParser(SpecialsParser):
     def formula(self) -> Formula:
         outcome = self._outcome()
         self.expect("~", _EXAMPLE)
         effects = self._sum()
         if self.token.kind != "end":
             self.unexpected("`+`", "Put arithmetic inside `I()`, and a name with spaces in backticks.")
-        kept = tuple(effect for effect in effects.values() if effect.variables)
-        return Formula(self.text, outcome, kept, self.frailty, self.field)
+        kept = [effect for effect in effects.values() if effect.variables]
+        alone = {effect.variables[0].expression for effect in kept if len(effect.variables) == 1}
+        # A field has mean zero, so the effect that it varies needs a level of its own.
+        multipliers = [field.multiplier for field in self.fields if field.multiplier]
+        kept += [Effect((Plain(multiplier),)) for multiplier in multipliers if multiplier not in alone]
+        specials = self.fields, self.groups, self.strata, self.offsets
+        return Formula(self.text, outcome, tuple(kept), self.frailty, *specials)
 
-    def _outcome(self) -> RightCensored:
+    def _outcome(self) -> RightCensored | IntervalCensored:
         if self.called == "Interval":
-            raise InputError("`Interval(left, right)` is not supported. The outcome is `Surv(time, status)`.")
+            example = "Write it as `Interval(left, right) ~ age + sex`."
+            self.open_call()
+            left = self.expression()
+            self.expect(",", example)
+            right = self.expression()
+            self.expect(")", example)
+            return IntervalCensored(left, right)
         self.expect("Surv", _EXAMPLE)
         self.expect("(", _EXAMPLE)
         first = self.expression()
         self.expect(",", _EXAMPLE)
         second = self.expression()
         if self.accept(","):
+            if self.token.text == "type":
+                raise InputError(
+                    "`Surv()` has no `type`. For interval censoring write `Interval(left, right)`."
+                )
             outcome = RightCensored(second, self.expression(), start=first)
         else:
             outcome = RightCensored(first, second)
@@ -79,10 +91,8 @@ class _FormulaParser(ExpressionParser):
             while True:
                 if self.accept("-"):
                     self._remove(effects)
-                elif self.depth == 1 and self.called == "frailty":
-                    self._frailty()
-                elif self.depth == 1 and self.called == "gp":
-                    self._field()
+                elif self.depth == 1 and self.called in SPECIALS:
+                    self.special()
                 else:
                     _include(effects, self._product().values())
                 if not self.accept("+") and self.token.text != "-":
@@ -136,7 +146,11 @@ class _FormulaParser(ExpressionParser):
         if self.accept("("):
             effects = self._sum()
             if self.token.text == "|":
-                raise InputError("Shared frailties such as `(1 | g)` are not supported. Use `C(g)`.")
+                group = self.following.text or "g"
+                raise InputError(
+                    f"Write `(1 | {group})` as `frailty({group})`. There are no random slopes; "
+                    f"`x * C({group})` gives a slope for each level."
+                )
             self.expect(")", "Join terms with `+`, and put arithmetic inside `I()`.")
             return {
                 key: replace(effect, varying=varying or effect.varying) for key, effect in effects.items()
@@ -152,62 +166,15 @@ class _FormulaParser(ExpressionParser):
             return Plain(self.expression(single_call=True))
         if function not in ("C", "bs"):
             raise _function_error(function)
-        self._open_call()
+        self.open_call()
         expression = self.expression()
         if function == "C":
-            options = self._options("C", ("ref", "reference"))
+            options = self.options("C", ("ref", "reference"))
             return Factor(expression, options.get("ref", options.get("reference")))
-        options = self._options("bs", ("df", "degree"))
+        options = self.options("bs", ("df", "degree"))
         degree = _whole(options.get("degree", 3), "`degree` in `bs()`", 1, MAX_SPLINE_DEGREE)
         df = _whole(options.get("df", degree + 1), "`df` in `bs()`", degree, MAX_SPLINE_DF)
         return Spline(expression, df, degree)
-
-    def _frailty(self) -> None:
-        self._open_call()
-        if self.token.kind in ("name", "backticked"):
-            raise InputError("A shared `frailty(g)` is not supported. `frailty()` gives one per subject.")
-        self.expect(")")
-        self.frailty = True
-
-    def _field(self) -> None:
-        if self.field:
-            raise InputError("The formula has two `gp()` terms. Keep one.")
-        self._open_call()
-        coordinates = [self.column().name]
-        while self.token.text == "," and self.tokens[self.position + 2].text != "=":
-            self.advance()
-            coordinates.append(self.column().name)
-        if len(coordinates) > 3 or len(set(coordinates)) < len(coordinates):
-            raise InputError(f"`gp()` takes one to three different columns, not {quoted(coordinates)}.")
-        options = self._options("gp", ("kernel", "power", "lonlat", "by"))
-        if options.get("lonlat"):
-            raise InputError("`gp(..., lonlat=True)` is not supported. Project the coordinates first.")
-        kernel = Kernel.checked(options.get("kernel", Kernel.name), options.get("power"))
-        self.field = FieldTerm(tuple(coordinates), kernel)
-
-    def _open_call(self) -> None:
-        self.advance()
-        self.expect("(")
-
-    def _options(self, function: str, valid: tuple[str, ...]) -> dict[str, Value]:
-        """The `, name=constant` pairs that end a call."""
-        options: dict[str, Value] = {}
-        while self.accept(","):
-            name = self.token.text
-            if self.token.kind != "name" or self.following.text != "=":
-                self.unexpected(f"an option such as `{valid[0]}=`")
-            if name not in valid:
-                raise InputError(f"`{function}()` has no option `{name}`.{nearest(name, valid)}")
-            if name in options:
-                raise InputError(f"`{function}()` is given `{name}` twice. Keep one.")
-            self.position += 2
-            if self.accept("None"):
-                continue
-            if name == "by":
-                raise InputError("`gp(..., by=z)` is not supported. Remove `by`.")
-            options[name] = self.constant().value
-        self.expect(")")
-        return options
 
 
 def _include(effects: Effects, more: Iterable[Effect]) -> None:
@@ -241,18 +208,27 @@ def _intercept_error() -> InputError:
 
 
 def _function_error(function: str) -> InputError:
-    if function in _UNSUPPORTED:
-        return InputError(f"`{function}()` is not supported. Remove it from the formula.")
-    if function in ("frailty", "gp"):
+    if function == "cluster":
+        return InputError(
+            "`cluster(g)` asks for robust standard errors, which a posterior does not have. Write "
+            "`frailty(g)` for rows that share a frailty, or pass `id=` for the rows of one subject."
+        )
+    if function in SPECIALS:
         return InputError(f"`{function}()` is a term of its own: add it with `+`, outside any parentheses.")
-    valid = (*_SPECIALS, *FUNCTIONS)
+    valid = ("C", "bs", "tv", *SPECIALS, *FUNCTIONS)
     hint = nearest(_OTHER_SPELLINGS.get(function, function.rpartition(".")[2]), valid)
     return InputError(f"A formula cannot call {quoted([function])}.{hint} It can call {quoted(valid, 20)}.")
 
 
 def _refuse_outcome_as_covariate(formula: Formula) -> None:
     covariates = {name for variable in formula.variables for name, _ in uses(variable.expression)}
-    for part in (formula.outcome.time, formula.outcome.status):
+    outcome = formula.outcome
+    parts = (
+        (outcome.time, outcome.status)
+        if isinstance(outcome, RightCensored)
+        else (outcome.left, outcome.right)
+    )
+    for part in parts:
         # In Surv(exit - entry, status), entry is a fair covariate.
         columns = list(dict(uses(part)))
         if len(columns) == 1 and columns[0] in covariates:

@@ -32,6 +32,13 @@ def _log_half_t_quantile(z: np.ndarray, df: float, scale: float) -> np.ndarray:
     return np.log(scale) + 0.5 * (np.log(df) + np.where(z < 0, 1, -1) * special.logit(small.clip(1e-300)))
 
 
+def _log_beta_quantile(z: np.ndarray, a: float, b: float) -> np.ndarray:
+    tail = special.ndtr(-np.abs(z))
+    lower, complement = special.betaincinv(a, b, tail), special.betaincinv(b, a, tail)
+    leading_term = (np.log(tail * a) + special.betaln(a, b)) / a  # where the quantile underflows
+    return np.where(z > 0, np.log1p(-complement), np.where(lower > 1e-100, np.log(lower), leading_term))
+
+
 FAMILIES = {
     "normal": Family(("mean", "sd")),
     "student_t": Family(("df", "mean", "scale")),
@@ -45,6 +52,7 @@ FAMILIES = {
     "inverse_gamma": Family(
         ("shape", "scale"), lambda z, shape, scale: np.log(scale) - _log_gamma_quantile(-z, shape)
     ),
+    "beta": Family(("a", "b"), _log_beta_quantile),
     "uniform": Family(("from", "to"), lambda z, low, high: np.log(low + (high - low) * special.ndtr(z))),
     "loguniform": Family(
         ("lower", "upper"), lambda z, low, high: np.log(low) + np.log(high / low) * special.ndtr(z)
@@ -79,7 +87,15 @@ class Prior:
 def parse_prior(name: str, text: str, *, positive: bool) -> Prior:
     """Read the prior of parameter `name`, which is either `positive` or free on the whole line."""
     allowed = [key for key, family in FAMILIES.items() if (family.log_quantile is not None) == positive]
-    return parse_among(name, text, allowed)
+    return parse_among(name, text, [family for family in allowed if family != "beta"])
+
+
+def parse_proportion_prior(name: str, text: str) -> Prior:
+    """Read the prior of a parameter that lies between 0 and 1."""
+    prior = parse_among(name, text, ["beta", "uniform"])
+    if prior.family == "uniform" and prior.arguments[1] > 1:
+        raise InputError(f"The prior {text!r:.100} for `{name}` must lie within 0 and 1.")
+    return prior
 
 
 def parse_among(name: str, text: str, allowed: list[str]) -> Prior:

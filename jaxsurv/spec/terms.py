@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import get_args
+from typing import Literal, get_args
 
 from jaxsurv.spec.expression import Expression, Role, Value, uses
 from jaxsurv.spec.kernels import Kernel
@@ -19,6 +19,18 @@ class RightCensored:
     @property
     def uses(self) -> list[tuple[str, Role]]:
         return [*(uses(self.start) if self.start else ()), *uses(self.time), *uses(self.status, "code")]
+
+
+@dataclass(frozen=True)
+class IntervalCensored:
+    """`Interval(left, right)`."""
+
+    left: Expression
+    right: Expression
+
+    @property
+    def uses(self) -> list[tuple[str, Role]]:
+        return [*uses(self.left), *uses(self.right)]
 
 
 @dataclass(frozen=True)
@@ -58,19 +70,55 @@ class Effect:
 
 @dataclass(frozen=True)
 class FieldTerm:
-    """`gp(x, y, kernel=..., power=...)`."""
+    """`gp(x, y, kernel=..., power=..., lonlat=..., by=...)`."""
 
     coordinates: tuple[str, ...]
     kernel: Kernel
+    lonlat: bool = False
+    multiplier: Expression | None = None
+
+    @property
+    def by(self) -> str | None:
+        """The covariate whose effect varies in space."""
+        return self.multiplier.text if self.multiplier else None
+
+    @property
+    def name(self) -> str:
+        return f"{self.by}.gp" if self.by else "gp"
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """`frailty(g)`, `icar(g, scale=...)` or `bym2(g)`."""
+
+    kind: Literal["frailty", "icar", "bym2"]
+    column: str
+    scale: bool = True
+    beside_areal: bool = False  # an areal term on the same column has taken its name
+
+    @property
+    def areal(self) -> bool:
+        return self.kind != "frailty"
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}.frailty" if self.beside_areal else self.column
 
 
 @dataclass(frozen=True)
 class Formula:
     text: str
-    outcome: RightCensored
+    outcome: RightCensored | IntervalCensored
     effects: tuple[Effect, ...]
     frailty: bool
-    field: FieldTerm | None
+    fields: tuple[FieldTerm, ...] = ()  # the one without `by` comes first; all share their coordinates
+    groups: tuple[GroupTerm, ...] = ()
+    strata: tuple[Expression, ...] = ()  # crossed
+    offsets: tuple[Expression, ...] = ()
+
+    @property
+    def field(self) -> FieldTerm | None:
+        return self.fields[0] if self.fields else None
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -80,8 +128,18 @@ class Formula:
     def roles(self) -> dict[str, Role]:
         """Each data column needed, in order of appearance, with how it is used."""
         found = self.outcome.uses + [use for variable in self.variables for use in variable_uses(variable)]
-        found += [(name, "number") for name in (self.field.coordinates if self.field else ())]
-        return merge_roles(found)
+        return merge_roles(found + self.special_uses)
+
+    @property
+    def special_uses(self) -> list[tuple[str, Role]]:
+        """The columns of the terms that are not in the design matrix."""
+        found: list[tuple[str, Role]] = []
+        for field in self.fields:
+            found += [(name, "number") for name in field.coordinates]
+            found += uses(field.multiplier) if field.multiplier else ()
+        found += [(term.column, "key") for term in self.groups]
+        found += [use for expression in self.strata for use in uses(expression, "key")]
+        return found + [use for expression in self.offsets for use in uses(expression)]
 
     @property
     def columns(self) -> tuple[str, ...]:
