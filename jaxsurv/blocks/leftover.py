@@ -1,7 +1,7 @@
 """The part of a field that its knots leave out.
 
-At an address with one subject it joins the individual frailty's integral. At a shared address it is the
-same for everyone there, so it is sampled.
+At an address with one row it joins the individual frailty's integral. At a shared address it is the same
+for everyone there, so it is sampled.
 """
 
 from typing import Any
@@ -53,3 +53,18 @@ class SharedLeftovers(eqx.Module):
         sd = jnp.sqrt(self.leftover(log_hypers)).astype(self.scale.dtype) * self.scale
         u, log_density = partially_centre(standard.astype(sd.dtype), sd, self.information, self.pull)
         return sd * u, log_density, jnp.zeros(())
+
+
+class PerUnit(eqx.Module):
+    """A `by=` field, which is sampled as the effect of a typical departure of its covariate."""
+
+    latent: Any
+    unit: Any
+
+    @property
+    def size(self) -> int:
+        return self.latent.size
+
+    def __call__(self, log_hypers: Array, standard: Array) -> tuple[Array, Array, Array]:
+        values, *rest = self.latent(log_hypers.at[0].add(jnp.log(self.unit)), standard)
+        return values / self.unit.astype(values.dtype), *rest

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic import ranges
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.fields import FIELD, SHARED
+from jaxsurv.dynamic.fields import hyper_names, shared_name
 from jaxsurv.dynamic.needs import needs
 from jaxsurv.dynamic.resolution import resolve
 from jaxsurv.inference.device import Plan
@@ -22,31 +22,41 @@ from jaxsurv.spec.options import FitOptions
 def sample(
     definition: Definition, options: FitOptions, stages: Stages, knots: int | None = None
 ) -> tuple[Definition, Draws]:
-    """The draws, and the model that they are of: a default prior on the range may have been widened.
+    """The draws, and the model that they are of: a default prior on a range may have been widened.
 
-    `knots` fixes the field's resolution, for checks of the approximation itself.
+    `knots` fixes the fields' resolution, for checks of the approximation itself.
     """
     with jax.enable_x64(True):
         plan = Plan.choose(needs(definition), options.chains, options.draws)
         session = Session(definition, options, plan, stages)
-        prepared = session.prepare(partial(_set_up, definition, {}, plan, stages, knots, None))
+        prepared = session.prepare(partial(_set_up, definition, {}, plan, stages, knots, {}))
         while True:
             draws, priors = session.run(prepared), prepared.notes["priors"]
-            fitted = ranges.with_priors(definition, priors)
-            if not definition.formula.field or INTERRUPTED in draws.sampling.problems:
-                return fitted, _with_one_field(draws)
-            found = draws.pooled("gp.range")
-            span = ranges.widened(fitted, Span(*prepared.methods[FIELD]["span"]), found)
-            is_default = not {"gp.range", "gp.decay"} & definition.explicit_priors.keys()
-            if is_default and (shorter := ranges.shorter_prior(fitted, draws.pooled("gp.sd"), found)):
-                stages.note(f"the range piles up at its lower bound, so its prior becomes {shorter.text(3)}")
-                priors, span = {"gp.range": shorter.text()}, None
-            elif span is None:
-                return fitted, _with_one_field(draws)
-            else:
-                stages.note("the range left the span of the field's table, which is being widened")
-            again = partial(_set_up, definition, priors, plan, stages, knots, span)
-            prepared = session.prepare(again, resume=False)
+            again = INTERRUPTED not in draws.sampling.problems and _revised(definition, priors, draws, stages)
+            if not again:
+                return ranges.with_priors(definition, priors), _with_whole_fields(definition, draws)
+            priors, spans = again
+            prepared = session.prepare(partial(_set_up, definition, priors, plan, stages, knots, spans), resume=False)
+
+
+def _revised(
+    definition: Definition, priors: dict[str, str], draws: Draws, stages: Stages
+) -> tuple[dict[str, str], dict[str, Span]] | None:
+    """Priors and spans for another run, if any field's range met the end of its default prior or its table."""
+    fitted, lowered, spans, changed = ranges.with_priors(definition, priors), {}, {}, False
+    for field in definition.formula.fields:
+        sd, name = hyper_names(field.name)
+        found, span = draws.pooled(name), Span(*draws.latents[field.name].method["span"])
+        is_default = not {name, f"{field.name}.decay"} & definition.explicit_priors.keys()
+        if is_default and (shorter := ranges.shorter_prior(fitted, field, draws.pooled(sd), found)):
+            stages.note(f"{name} piles up at its lower bound, so its prior becomes {shorter.text(3)}")
+            lowered[name] = shorter.text()
+        elif wider := ranges.widened(fitted, field, span, found):
+            stages.note(f"{name} left the span of the field's table, which is being widened")
+            spans[field.name], changed = wider, True
+        else:
+            spans[field.name] = span
+    return (priors | lowered, spans) if changed or lowered else None
 
 
 def _set_up(
@@ -55,34 +65,33 @@ def _set_up(
     plan: Plan,
     stages: Stages,
     knots: int | None,
-    span: Span | None,
+    spans: dict[str, Span],
 ) -> Prepared:
-    resolved = resolve(ranges.with_priors(definition, priors), plan, stages, knots=knots, span=span)
-    mode, field = resolved.mode, resolved.field
-    watched = [f"{term.name}[{unit}]" for term in mode.posterior.coordinates.terms for unit in term.watched]
-    places = dict(zip((FIELD, SHARED), field.places, strict=False)) if field else {}
-    methods = (
-        dict.fromkeys(places, field.method | {"moves": list(map(list, resolved.moves))}) if field else {}
-    )
-    return Prepared(
-        mode.posterior,
-        resolved.pilot or mode.frame,
-        watched,
-        places,
-        methods,
-        {"priors": priors},
-        resolved.problems,
-    )
+    resolved = resolve(ranges.with_priors(definition, priors), plan, stages, knots=knots, spans=spans)
+    mode, places, methods = resolved.mode, {}, {}
+    for field in resolved.fields:
+        for term, its_places in zip(field.terms, field.places, strict=True):
+            places[term.name] = its_places
+            methods[term.name] = field.method | {"moves": list(map(list, resolved.moves))}
+    for group in resolved.groups:
+        places[group.name] = np.arange(group.projection.units, dtype=float)[:, None]
+        methods[group.name] = group.method
+    labels = {name: each.levels for name, each in definition.study.groups.items()}
+    watched = [
+        f"{term.name}[{labels[term.name][unit] if term.name in labels else unit}]"
+        for term in mode.posterior.coordinates.terms
+        for unit in term.watched
+    ]
+    start = resolved.pilot or mode.frame
+    return Prepared(mode.posterior, start, watched, places, methods, {"priors": priors}, resolved.problems)
 
 
-def _with_one_field(draws: Draws) -> Draws:
-    """The leftovers at shared addresses are kept as further units of the field, after its knots."""
-    if SHARED not in draws.latents:
-        return draws
+def _with_whole_fields(definition: Definition, draws: Draws) -> Draws:
+    """A field's leftovers at shared addresses are kept as further units of it, after its knots."""
     latents = dict(draws.latents)
-    parts = latents[FIELD], latents.pop(SHARED)
-    values, places = (
-        np.concatenate([p.values for p in parts], axis=2),
-        np.concatenate([p.places for p in parts]),
-    )
-    return replace(draws, latents=latents | {FIELD: replace(parts[0], values=values, places=places)})
+    for field in definition.formula.fields:
+        if shared := latents.pop(shared_name(field.name), None):
+            knots = latents[field.name]
+            values = np.concatenate([knots.values, shared.values], axis=2)
+            latents[field.name] = replace(knots, values=values, places=np.concatenate([knots.places, shared.places]))
+    return replace(draws, latents=latents)

@@ -1,9 +1,9 @@
-"""Knots, and the field at the subjects' sites as kriged from them. Nothing here needs JAX."""
+"""The random terms at the study's rows, and the knots that a field is kriged from. Nothing here needs JAX."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebval
@@ -16,6 +16,7 @@ from jaxsurv.dynamic.definition import Definition
 from jaxsurv.numerics.span import Span, chebyshev_fit
 from jaxsurv.numerics.vecchia import NUGGET, Neighbourhoods, sparse_rows
 from jaxsurv.spec.kernels import Kernel
+from jaxsurv.spec.terms import FieldTerm
 
 _SITES_AT_ONCE = 1 << 14
 _SAMPLE = 2000
@@ -40,7 +41,7 @@ class Kriging:
     index: np.ndarray  # (site, k)
     weight: np.ndarray  # (site, k)
     leftover: np.ndarray  # (site,): the variance that the knots leave out, over its mean
-    shared: np.ndarray  # the sites with more than one subject
+    shared: np.ndarray  # the sites that are not alone, whose leftovers are sampled
 
     @classmethod
     def of(cls, kernel: Kernel, sites: Sites, knots: np.ndarray, at_range: float) -> "Kriging":
@@ -56,7 +57,7 @@ class Kriging:
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(fill, range(0, len(sites), _SITES_AT_ONCE)))
-        return cls(index, weight, leftover / leftover.mean(), np.flatnonzero(np.bincount(sites.of_row) > 1))
+        return cls(index, weight, leftover / leftover.mean(), np.flatnonzero(~sites.alone))
 
     def log_share(self, kernel: Kernel, sites: Sites, knots: np.ndarray, span: Span) -> np.ndarray:
         """A Chebyshev series in the log range of the sites' mean leftover, as a share of the variance."""
@@ -94,30 +95,46 @@ def _kriged(towards: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndar
     return simple + level * (added / level.sum(1))[:, None], error
 
 
-def field_at_subjects(
-    definition: Definition, latent: LatentDraws
-) -> tuple[sparse.csr_array, Callable[[Any, Any], np.ndarray]]:
-    """The matrix from a draw of `latent` to the field at each subject, and the variance that this omits.
+class AtRows(NamedTuple):
+    """A random term at the study's rows. Row i omits the variance `omitted(parameters) * leftover[i]`."""
 
-    The second is a function of the field's sd and range, scalars or a value for each draw, and has the
-    subjects on its last axis.
-    """
-    assert definition.formula.field is not None
+    matrix: sparse.csr_array  # (row, unit): from a draw of the term to the rows' log hazards
+    leftover: np.ndarray | None = None  # (row,); None unless the term is a field at knots
+    omitted: Callable[[Mapping[str, Any]], Any] = lambda _: 0.0  # for each draw of the named parameters
+
+
+def multiplier(definition: Definition, term: FieldTerm) -> np.ndarray:
+    """(row,): what a field is multiplied by."""
+    if term.by is None:
+        return np.ones(len(definition.study.time))
+    return definition.study.by[term.name] - definition.by_means[term.name]
+
+
+def terms_at_rows(definition: Definition, latents: Mapping[str, LatentDraws]) -> dict[str, AtRows]:
+    """Every random term but the individual frailty, by name."""
+    found = {term.name: _field_at_rows(definition, term, latents[term.name]) for term in definition.formula.fields}
+    for term in definition.formula.groups:
+        labels = definition.study.groups[term.name]
+        index = labels.codes[:, None]
+        found[term.name] = AtRows(sparse_rows(index, np.ones(index.shape), len(labels.levels)))
+    return found
+
+
+def _field_at_rows(definition: Definition, term: FieldTerm, latent: LatentDraws) -> AtRows:
     sites, method, units = definition.sites, latent.method, len(latent.places)
+    times = multiplier(definition, term)
     if "knots" not in method:
         unit = KDTree(latent.places).query(sites.coordinates)[1][sites.of_row, None]
-        return sparse_rows(unit, np.ones(unit.shape), units), lambda sd, _: np.zeros(
-            (*np.shape(sd), len(unit))
-        )
-    knots = method["knots"]
-    kriging = Kriging.of(definition.formula.field.kernel, sites, latent.places[:knots], method["kriged_at"])
+        return AtRows(sparse_rows(unit, times[:, None], units))
+    knots, span = method["knots"], Span(*method["span"])
+    kriging = Kriging.of(term.kernel, sites, latent.places[:knots], method["kriged_at"])
     own = sparse.csr_array(
         (np.ones(units - knots), (kriging.shared, np.arange(knots, units))), (len(sites), units)
     )
-    alone, span = kriging.alone[sites.of_row], Span(*method["span"])
 
-    def omitted(sd: Any, at_range: Any) -> np.ndarray:
-        share = np.exp(chebval(np.clip(span.place_of(np.log(at_range)), -1, 1), method["log_leftover"]))
-        return np.multiply.outer(np.square(sd) * share, alone)
+    def omitted(parameters: Mapping[str, Any]) -> Any:
+        place = np.clip(span.place_of(np.log(parameters[f"{term.name}.range"])), -1, 1)
+        return np.square(parameters[f"{term.name}.sd"]) * np.exp(chebval(place, method["log_leftover"]))
 
-    return (sparse_rows(kriging.index, kriging.weight, units) + own)[sites.of_row], omitted
+    matrix = sparse.diags_array(times) @ (sparse_rows(kriging.index, kriging.weight, units) + own)[sites.of_row]
+    return AtRows(matrix, kriging.alone[sites.of_row] * times**2, omitted)

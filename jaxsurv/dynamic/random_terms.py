@@ -1,6 +1,7 @@
 """A model's random terms together: their coordinates, and what each takes over from the levels."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,14 +10,18 @@ import numpy as np
 from jax import Array
 
 from jaxsurv.blocks.hyperparameters import Scores
-from jaxsurv.blocks.random import Curvature, Latent, Term
+from jaxsurv.blocks.layers import Layers
+from jaxsurv.blocks.random import Adapted, Curvature, Latent, Term
 from jaxsurv.blocks.ridge import Ridge
+from jaxsurv.dynamic.confounding import Cells, Curvatures, Finer
+from jaxsurv.dynamic.groups import Grouping
+from jaxsurv.dynamic.layering import Layering
 
 WATCHED_UNITS = 64  # of each random term
 
 
 class RandomTerm(eqx.Module):
-    latent: Latent
+    latent: Latent | Layers
     shear: Any  # (level, unit): the share of the term's values that the sampled levels include
     watched: Any  # the units whose convergence is checked
     hypers: tuple[int, ...] = eqx.field(static=True)
@@ -27,17 +32,24 @@ def evaluate_terms(
     terms: Sequence[RandomTerm], standards: Sequence[Array], log_hypers: Array, log_stretch: Array
 ) -> tuple[tuple[Array, ...], tuple[Array, ...], Array | float, Array | float]:
     """Each term's values and omitted variance, their share of the levels, and their log-density."""
-    stretch, random, leftovers = jnp.exp(log_stretch), [], []
-    shares: Array | float = 0.0
+    parts: list[tuple[int, Array]] = []  # the fields, and then the layers from the coarsest
+    layers, leftovers = [], [jnp.zeros(())] * len(terms)
     log_density: Array | float = 0.0
-    for term, standard in zip(terms, standards, strict=True):
-        log_sd, *others = (log_hypers[k] for k in term.hypers)
-        values, term_density, leftover = term.latent(jnp.stack([log_sd - log_stretch, *others]), standard)
-        values, leftover = stretch.astype(values.dtype) * values, stretch**2 * leftover
-        shares, log_density = shares + term.shear @ values, log_density + term_density
-        random.append(values)
-        leftovers.append(leftover)
-    return tuple(random), tuple(leftovers), shares, log_density
+    for k, (term, standard) in enumerate(zip(terms, standards, strict=True)):
+        if isinstance(term.latent, Layers):
+            layers += [(k, *pair) for pair in term.latent.paired(standard)]
+            continue
+        log_sd, *others = (log_hypers[place] for place in term.hypers)
+        values, density, leftovers[k] = term.latent(jnp.stack([log_sd - log_stretch, *others]), standard)
+        parts, log_density = [*parts, (k, values)], log_density + density
+    for k, layer, standard in sorted(layers, key=lambda each: each[1].rank):
+        values, density = layer(log_hypers, log_stretch, standard, [values for _, values in parts])
+        parts, log_density = [*parts, (k, values)], log_density + density
+    stretch = jnp.exp(log_stretch)
+    totals = (reduce(jnp.add, (values for own, values in parts if own == k)) for k in range(len(terms)))
+    random = tuple(stretch.astype(total.dtype) * total for total in totals)
+    shares = sum(term.shear @ values for term, values in zip(terms, random, strict=True))
+    return random, tuple(stretch**2 * leftover for leftover in leftovers), shares, log_density
 
 
 class RowExpansion(NamedTuple):
@@ -52,10 +64,13 @@ class RowExpansion(NamedTuple):
 class RandomTerms:
     """The terms on the host, during set-up."""
 
-    def __init__(self, terms: Sequence[Term], hypers: list[str], scores: Scores, dtype: Any) -> None:
+    def __init__(self, terms: Sequence[Term | Grouping], hypers: list[str], scores: Scores, dtype: Any) -> None:
         self.terms, self.scores, self.dtype = terms, scores, dtype
         self.matrices = [term.projection.matrix for term in terms]
         self.places = [[hypers.index(name) for name in term.hypers] for term in terms]
+        groupings = [(k, term) for k, term in enumerate(terms) if isinstance(term, Grouping)]
+        parts = [part for k, term in groupings for part in term.parts(k, self.places[k])]
+        self._cells = Cells(sorted(parts, key=lambda part: part.fineness)) if parts else None
 
     def leftovers(self, log_hypers: np.ndarray) -> tuple[np.ndarray, ...]:
         pairs = zip(self.terms, self.places, strict=True)
@@ -65,16 +80,25 @@ class RandomTerms:
         self, random: Sequence[np.ndarray], log_hypers: np.ndarray, rows: RowExpansion
     ) -> tuple[tuple[RandomTerm, ...], list[np.ndarray], tuple[Ridge, ...], np.ndarray]:
         """Coordinates about the values `random`, their strengths and ridges, and those values' shares."""
+        explained = [rows.level_root.T @ cross for cross in rows.crosses]
+        curvatures, score = Curvatures(self.matrices, rows.information, explained), rows.score
+        fields = {k: term for k, term in enumerate(self.terms) if not isinstance(term, Grouping)}
+        adapted: dict[int, Adapted] = {}
+        finer: list[Finer] = []
+        if self._cells:
+            layering = Layering(self._cells, curvatures, rows.information, score, random, log_hypers)
+            adapted, finer = layering.adapted([(k, random[k]) for k in fields], self.dtype)
+            score = layering.score
+        for k, field in fields.items():
+            curvature = Curvature.at(random[k], *curvatures.marginal(k, finer), score @ self.matrices[k])
+            adapted[k] = field.adapt(log_hypers[self.places[k]], curvature)
+
         terms, strengths, ridges, shares = [], [], [], np.zeros(len(rows.level_root))
-        for term, matrix, places, cross, values in zip(
-            self.terms, self.matrices, self.places, rows.crosses, random, strict=True
-        ):
-            explained, precision = rows.level_root.T @ cross, (matrix.T * rows.information) @ matrix
-            curvature = Curvature.at(values, precision, explained, rows.score @ matrix)
-            latent, strength, ridge = term.adapt(log_hypers[places], curvature)
+        for k, (term, places, values) in enumerate(zip(self.terms, self.places, random, strict=True)):
+            latent, strength, ridge = adapted[k]
             if ridge:
                 ridges.append(Ridge.through(log_hypers, tuple(places), *ridge, self.scores))
-            shear = (rows.level_root @ explained).astype(self.dtype)
+            shear = (rows.level_root @ explained[k]).astype(self.dtype)
             terms.append(RandomTerm(latent, shear, watched_units(len(values)), tuple(places), term.name))
             strengths.append(strength)
             shares += shear @ values

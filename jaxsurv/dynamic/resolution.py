@@ -1,5 +1,6 @@
-"""Chooses how finely the field is represented, by refining it until the posterior no longer moves."""
+"""Chooses how finely the fields are represented, by refining them until the posterior no longer moves."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,8 @@ from jaxsurv.draws import flat_names
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.factors import SparseFactor
-from jaxsurv.dynamic.fields import HYPERS, Representation
+from jaxsurv.dynamic.fields import Representation
+from jaxsurv.dynamic.groups import Grouping, group_terms
 from jaxsurv.dynamic.needs import MOST_WITHOUT_KNOTS, needs
 from jaxsurv.dynamic.ranges import first_span, span_round
 from jaxsurv.dynamic.setup import Estimate, Mode, Setup
@@ -38,10 +40,44 @@ _PILOT_ESS = 120
 @dataclass(frozen=True, eq=False)
 class Resolved:
     mode: Mode
-    field: Representation | None = None
+    fields: tuple[Representation, ...] = ()
+    groups: tuple[Grouping, ...] = ()
     pilot: Progress | None = None  # a warmed-up sampler on this posterior
     moves: tuple[tuple[int, float], ...] = ()  # each number of knots after the first, and how far it moved
     problems: tuple[str, ...] = ()
+
+
+class _Problem:
+    """A model whose fields can be represented at any resolution. They share their sites, and so their knots."""
+
+    def __init__(self, definition: Definition, plan: Plan, stages: Stages, dtype: Any) -> None:
+        self.definition, self.plan, self.stages, self.dtype = definition, plan, stages, dtype
+        self.cohort = Cohort.of(definition, not definition.formula.frailty, dtype)
+        self.groups = tuple(group_terms(definition, self.cohort.source, dtype))
+
+    def at(
+        self, knots: int | None, spans: Sequence[Span], ranges: Sequence[float], coarser: Resolved | None = None
+    ) -> Resolved:
+        """Each field has a table over its span, and kriging weights that are exact at its range."""
+        definition, source = self.definition, self.cohort.source
+        fields = tuple(
+            Representation(term, definition, source, knots, span, at_range, self.plan, self.dtype)
+            for term, span, at_range in zip(definition.formula.fields, spans, ranges, strict=True)
+        )
+        setup = Setup(definition, self.cohort, [*(t for f in fields for t in f.terms), *self.groups], self.plan)
+        mode = setup.find_mode(_carried_over(coarser, fields) if coarser else None, self.stages)
+        changed, problems = False, []
+        for field in fields:
+            if isinstance(factor := field.factor, SparseFactor):
+                at_range, tolerance = _bias_tolerance(field, setup, mode)
+                changed |= factor.refine(at_range, tolerance)
+                if factor.bias > 3 * tolerance:
+                    problems.append(
+                        f"the sparse factor's correlations for {field.name} are off by {factor.bias:.1%} "
+                        "with all its neighbours"
+                    )
+        mode = setup.find_mode(mode.estimate, self.stages) if changed else mode
+        return Resolved(mode, fields, self.groups, problems=tuple(problems))
 
 
 def resolve(
@@ -50,51 +86,35 @@ def resolve(
     stages: Stages,
     dtype: Any = np.float32,
     knots: int | None = None,
-    span: Span | None = None,
+    spans: Mapping[str, Span] | None = None,
 ) -> Resolved:
-    """`knots` fixes the resolution, and `span` the ranges that the field's tables cover."""
-    cohort = Cohort.of(definition, not definition.formula.frailty, dtype)
-    if (term := definition.formula.field) is None:
-        return Resolved(Setup(definition, cohort, [], plan).find_mode(None, stages))
-    sites, widest = definition.sites, span or first_span(definition)
-    at_range = float(widest.range_at(0.0))
+    """`knots` fixes the resolution, and `spans` the ranges that the tables of the fields it names cover."""
+    problem, fields, spans = _Problem(definition, plan, stages, dtype), definition.formula.fields, spans or {}
+    widest = [spans.get(field.name) or first_span(definition, field) for field in fields]
+    ranges, sites = [float(span.range_at(0.0)) for span in widest], len(definition.sites) if fields else 0
+    if knots is not None or sites <= MOST_WITHOUT_KNOTS:
+        return problem.at(knots if knots and knots < sites else None, widest, ranges)
+    return _refined(problem, problem.at(FIRST_KNOTS, widest, ranges), spans)
 
-    def at(count: int | None, span: Span, coarser: Resolved | None) -> Resolved:
-        field = Representation(
-            term.kernel, sites, sites.of_row[cohort.source], count, span, at_range, plan, dtype
-        )
-        setup = Setup(definition, cohort, field.terms, plan)
-        mode = setup.find_mode(_carried_over(coarser, field) if coarser else None, stages)
-        if not isinstance(field.factor, SparseFactor):
-            return Resolved(mode, field)
-        place = list(definition.priors.hypers).index("gp.range")
-        scores = (mode.estimate.scores + side * mode.score_sds for side in (-1, 0, 1))
-        low, middle, high = (setup.scores.log_values(score)[place] for score in scores)
-        # Laplace's sd can be far too small. No data fix a range better than the region's patches allow.
-        patches = (sites.width / np.exp(middle)) ** 2 / (2 * np.pi)
-        tolerance = max(RANGE_BIAS * max((high - low) / 2, np.sqrt(2 / patches)), SMALLEST_BIAS)
-        if field.factor.refine(np.exp(middle), tolerance):
-            mode = setup.find_mode(mode.estimate, stages)
-        biased = (
-            f"the sparse factor's correlations are off by {field.factor.bias:.1%} with all its neighbours"
-        )
-        return Resolved(mode, field, problems=(biased,) if field.factor.bias > 3 * tolerance else ())
 
-    if knots is not None or len(sites) <= MOST_WITHOUT_KNOTS:
-        return at(knots if knots and knots < len(sites) else None, widest, None)
-
-    names = flat_names(definition.shapes)
-    hypers = [names.index(name) for name in HYPERS]
-    count, (resolved, draws) = FIRST_KNOTS, _pilot(at(FIRST_KNOTS, widest, None), plan, stages)
+def _refined(problem: _Problem, coarsest: Resolved, fixed: Mapping[str, Span]) -> Resolved:
+    """Add knots until the posterior stops moving."""
+    definition, plan, stages = problem.definition, problem.plan, problem.stages
+    names, sites = flat_names(definition.shapes), len(definition.sites)
+    hypers = np.array([[names.index(name) for name in field.hypers] for field in coarsest.fields])
+    count, (resolved, draws) = FIRST_KNOTS, _pilot(coarsest, plan, stages)
     while True:
-        ranges, typical = draws[..., hypers[1]], np.median(draws[..., hypers], axis=(0, 1))
-        more = count * REFINEMENT ** (1 if _resolves_range(resolved, typical) else 2)
-        every_site = 2 * more >= len(sites)
-        if not plan.holds(needs(definition, len(sites) if every_site else more)):
+        typical = np.median(draws[..., hypers], axis=(0, 1))
+        more = count * REFINEMENT ** (1 if _resolves_ranges(resolved, typical) else 2)
+        every_site = 2 * more >= sites
+        if not plan.holds(needs(definition, sites if every_site else more)):
             unsettled = f"the field needs more than {count:,} knots, and there is no memory for them"
             return replace(resolved, problems=(*resolved.problems, unsettled))
-        count, at_range = more, float(typical[1])
-        finer = at(None if every_site else count, span or span_round(ranges, widest), resolved)
+        spans = [
+            fixed.get(field.name) or span_round(draws[..., place], field.span)
+            for field, place in zip(coarsest.fields, hypers[:, 1], strict=True)
+        ]
+        count, finer = more, problem.at(None if every_site else more, spans, typical[:, 1].tolist(), resolved)
         if every_site:
             return replace(finer, moves=resolved.moves)
         finer, finer_draws = _pilot(finer, plan, stages)
@@ -105,24 +125,35 @@ def resolve(
         )
         resolved, draws = replace(finer, moves=(*resolved.moves, (count, float(moved.max())))), finer_draws
         settled = np.all(moved < SETTLED + 2 * noise.clip(max=np.sqrt(2 / _PILOT_ESS)))
-        if settled and _resolves_range(resolved, np.median(draws[..., hypers], axis=(0, 1))):
+        if settled and _resolves_ranges(resolved, np.median(draws[..., hypers], axis=(0, 1))):
             return resolved
 
 
-def _resolves_range(resolved: Resolved, hypers: np.ndarray) -> bool:
-    """Two sets of knots that are both far too coarse for the range can agree with each other."""
-    assert resolved.field is not None
-    leftover = resolved.field.terms[0].leftover(np.log(hypers))
-    return leftover < max(MOST_LEFTOVER * hypers[0] ** 2, NEGLIGIBLE_VARIANCE)
+def _bias_tolerance(field: Representation, setup: Setup, mode: Mode) -> tuple[float, float]:
+    """A field's range at the mode, and the bias that a sparse factor may have there."""
+    place = setup.hypers.index(field.hypers[1])
+    scores = ((mode.estimate.scores + side * mode.score_sds)[: len(setup.hypers)] for side in (-1, 0, 1))
+    low, middle, high = (setup.scores.log_values(score)[place] for score in scores)
+    # Laplace's sd can be far too small. No data fix a range better than the region's patches allow.
+    patches = (field.sites.width / np.exp(middle)) ** 2 / (2 * np.pi)
+    return np.exp(middle), max(RANGE_BIAS * max((high - low) / 2, np.sqrt(2 / patches)), SMALLEST_BIAS)
 
 
-def _carried_over(coarser: Resolved, field: Representation) -> Estimate:
-    assert coarser.field is not None
-    estimate = coarser.mode.estimate
-    nearest = KDTree(coarser.field.places[0]).query(field.places[0], 3)[1]
-    return estimate._replace(
-        random=(estimate.random[0][nearest].mean(1), *(np.zeros(len(p)) for p in field.places[1:]))
+def _resolves_ranges(resolved: Resolved, hypers: np.ndarray) -> bool:
+    """Two sets of knots that are both far too coarse for a range can agree with each other."""
+    return all(
+        field.terms[0].leftover(np.log(own)) < max(MOST_LEFTOVER * (field.unit * own[0]) ** 2, NEGLIGIBLE_VARIANCE)
+        for field, own in zip(resolved.fields, hypers, strict=True)
     )
+
+
+def _carried_over(coarser: Resolved, fields: Sequence[Representation]) -> Estimate:
+    estimate, random = coarser.mode.estimate, []
+    before = dict(zip((term.name for term in coarser.mode.posterior.coordinates.terms), estimate.random, strict=True))
+    for old, new in zip(coarser.fields, fields, strict=True):
+        nearest = KDTree(old.places[0]).query(new.places[0], 3)[1]
+        random += [before[old.name][nearest].mean(1), *(np.zeros(len(places)) for places in new.places[1:])]
+    return estimate._replace(random=(*random, *(before[group.name] for group in coarser.groups)))
 
 
 def _pilot(resolved: Resolved, plan: Plan, stages: Stages) -> tuple[Resolved, np.ndarray]:

@@ -1,0 +1,145 @@
+"""Coordinates for a layer of values by group or region: rotated when there are few, and diagonal when many."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from scipy import linalg, sparse
+
+from jaxsurv.blocks.centring import partially_centre
+from jaxsurv.blocks.layers import Basis
+from jaxsurv.blocks.random import Curvature
+from jaxsurv.numerics.range_table import _product as product
+
+LEAST_INFORMATION = 1e-9
+
+
+class Sums(NamedTuple):
+    """The log likelihood's curvature and slope in each unit's value, with the finer layers integrated out."""
+
+    information: np.ndarray
+    slope: np.ndarray
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the data say about a layer's values, about their estimate `values`.
+
+    To a good approximation they observe each value plus `loadings.T @ nuisance`, with the precision
+    `sums.information`. The nuisances are the directions in which the levels can stand in for the layer: the
+    constant, and any covariate that varies little within units.
+    """
+
+    values: np.ndarray
+    sums: Sums
+    curvature: Curvature
+    loadings: np.ndarray  # (nuisance, unit)
+    within: np.ndarray  # (nuisance,): the precision that it has from elsewhere
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray, sums: Sums, curvature: Curvature, candidates: np.ndarray, count: int
+    ) -> "Evidence":
+        """With the `count` directions in the span of `candidates` that the diagonal overrates most."""
+        sizes, rotation = np.linalg.eigh((candidates * sums.information) @ candidates.T)
+        real = sizes > 1e-10 * sizes[-1]
+        directions = (rotation[:, real] / np.sqrt(sizes[real])).T @ candidates
+        kept, rotation = np.linalg.eigh(curvature.times(directions) @ directions.T)
+        within, loadings = np.ones(count), np.zeros((count, len(values)))
+        within[: len(kept)] = kept[:count].clip(1e-9, 1)
+        loadings[: len(kept)] = rotation[:, :count].T @ directions
+        return cls(values, sums, curvature, loadings * np.sqrt(1 - within)[:, None], within)
+
+    def slope(self, sums: Sums) -> np.ndarray:
+        """That of other `sums`, after the nuisances have taken up their share of the change."""
+        weighted, change = self.loadings * sums.information, sums.slope - self.sums.slope
+        precision = np.diag(self.within) + weighted @ self.loadings.T
+        return sums.slope - np.linalg.solve(precision, self.loadings @ change) @ weighted
+
+
+class Fitted(NamedTuple):
+    basis: Basis
+    centring: Callable[[Sums], np.ndarray]  # the basis's log information and pull
+    strength: np.ndarray  # (coordinate,): how much it gains from being whitened jointly with others
+    directions: Any  # (unit, k): independent parts of the prior, each of unit variance, the best informed first
+
+
+class Rotated(eqx.Module):
+    """Directions that are independent under both the prior and the data, and so at every sd."""
+
+    directions: Any  # (unit, coordinate)
+    transposed: Any
+    response: Any  # (coordinate, unit): from an offset to the values that it stands in for
+
+    @classmethod
+    def fitted(cls, root: np.ndarray, evidence: Evidence, sd: float, sheared: bool, dtype: Any) -> Fitted:
+        """`root` is that of the prior's covariance at an sd of 1."""
+        curved = evidence.curvature.times(root.T)
+        information, rotation = linalg.eigh(-curved @ root, driver="evd")
+        information, directions = (-information).clip(LEAST_INFORMATION), root @ rotation
+        curved, squares = rotation.T @ curved, directions**2
+        own = evidence.sums.information @ squares
+
+        def centring(sums: Sums) -> np.ndarray:
+            ratio = sums.information @ squares / own
+            pull = evidence.slope(sums) @ directions + ratio * (curved @ evidence.values)
+            return np.stack([np.log(information * ratio), pull])
+
+        response = (curved / information[:, None]).astype(dtype) if sheared else None
+        basis = cls(directions.astype(dtype), directions.T.astype(dtype, order="C"), response)
+        return Fitted(basis, centring, information * sd**2, sd * directions)
+
+    def __call__(
+        self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None
+    ) -> tuple[Array, Array]:
+        sd = sd.astype(pull.dtype)
+        if offset is not None:
+            pull = pull - information * (self.response @ offset)
+        u, log_density = partially_centre(standard.astype(pull.dtype), sd, information, pull)
+        return product(self.directions, self.transposed, sd * u), log_density
+
+
+class Independent(eqx.Module):
+    """Independent values, each centred by its own information, and widened along the nuisances' directions.
+
+    Its pull is the value that the data observe.
+    """
+
+    loadings: Any
+    within: Any
+    linear: Any  # (nuisance,): their slope from elsewhere
+
+    @classmethod
+    def fitted(cls, evidence: Evidence, sd: float) -> Fitted:
+        def centring(sums: Sums) -> np.ndarray:
+            return np.stack([np.log(sums.information), evidence.values + sums.slope / sums.information])
+
+        # At the mode the nuisances have no slope in all. One that the data leave free has none from elsewhere.
+        linear = -evidence.loadings @ evidence.sums.slope * np.minimum(10 * evidence.within, 1)
+        order = np.argsort(-evidence.sums.information, kind="stable")
+        directions = sparse.csc_array((np.full(len(order), sd), (order, np.arange(len(order)))))
+        return Fitted(cls(evidence.loadings, evidence.within, linear), centring, np.zeros(len(order)), directions)
+
+    def __call__(
+        self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None
+    ) -> tuple[Array, Array]:
+        # In float64: along the constant, the data's curvature cancels to leave only the prior's.
+        observed = (pull if offset is None else pull - offset).astype(jnp.float64)
+        information = information.astype(jnp.float64)
+        variance = 1 / (1 + information * sd**2)
+        noise, weight = jnp.sqrt(variance) * standard, information * variance
+        # The nuisances' precision given the values, and with the values integrated out.
+        both = jnp.einsum("ku,bu,lu->bkl", self.loadings, jnp.stack([information, weight]), self.loadings)
+        given, marginal = jnp.linalg.cholesky(both + jnp.diag(self.within), symmetrize_input=False)
+        seen, stirred = jnp.stack([weight * observed, information * sd * noise]) @ self.loadings.T
+        nuisance = solve_triangular(marginal, seen + self.linear, lower=True)
+        nuisance -= solve_triangular(given + marginal, stirred, lower=True)
+        nuisance = solve_triangular(marginal, nuisance, lower=True, trans=1)
+        u = sd * weight * (observed - nuisance @ self.loadings) + noise
+        log_volume = jnp.sum(jnp.log(jnp.diagonal(given) / jnp.diagonal(marginal)))
+        return (sd * u).astype(pull.dtype), log_volume + jnp.sum(jnp.log(variance) - u * u) / 2
