@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxsurv.blocks.areal import Dissected
 from jaxsurv.blocks.groups import Evidence, Fitted, Independent, Rotated
 from jaxsurv.blocks.layers import Scale
 from jaxsurv.blocks.random import Projection
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.numerics.icar import Icar
 
-MOST_ROTATED_GROUPS = 256
+MOST_ROTATED_GROUPS, MOST_ROTATED_REGIONS = 256, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +59,10 @@ class Part:
         return self.icar.root() if self.icar else np.eye(self.projection.units)
 
     def fitted(self, evidence: Evidence, sd: float, sheared: bool, dtype: Any) -> Fitted:
-        if self.icar or self.projection.units <= MOST_ROTATED_GROUPS:
+        if self.projection.units <= (MOST_ROTATED_REGIONS if self.icar else MOST_ROTATED_GROUPS):
             return Rotated.fitted(self._root, evidence, sd, sheared, dtype)
+        if self.icar:
+            return Dissected.fitted(self.icar, evidence, sd, dtype)
         return Independent.fitted(evidence, sd)
 
 

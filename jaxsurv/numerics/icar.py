@@ -1,10 +1,15 @@
 """The intrinsic autoregression on a graph, constrained to sum to zero in each connected component."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, laplacian
+
+from jaxsurv.errors import InputError
+from jaxsurv.numerics.dissection import SparseRoot, Stage, dissect, factor_size
+
+LARGEST_FACTOR = 2e8  # a map of some 300,000 regions
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +18,7 @@ class Icar:
 
     precision: sparse.csr_array
     component: np.ndarray  # (region,)
+    stages: list[Stage]  # for factorising the precision
 
     @classmethod
     def of(cls, regions: int, edges: np.ndarray, scale: bool) -> "Icar":
@@ -20,11 +26,17 @@ class Icar:
         once = sparse.csr_array((np.ones(len(edges)), tuple(edges.T)), (regions, regions))
         unscaled = laplacian(once + once.T)
         islands = sparse.diags_array((unscaled.diagonal() == 0).astype(float))
-        icar = cls(sparse.csr_array(unscaled + islands), connected_components(once, directed=False)[1])
+        precision = sparse.csr_array(unscaled + islands)
+        icar = cls(precision, connected_components(once, directed=False)[1], dissect(precision))
+        if (size := factor_size(icar.stages)) > LARGEST_FACTOR:
+            raise InputError(
+                f"The graph of {regions:,} regions and {len(edges):,} edges needs a factor of {size:.2g} numbers, "
+                f"and the limit is {LARGEST_FACTOR:.2g}. Merge regions, or link only those that are close."
+            )
         if not scale:
             return icar
         factor = np.exp(np.bincount(icar.component, np.log(icar.variances())) / np.bincount(icar.component))
-        return cls(sparse.csr_array(icar.precision * factor[icar.component]), icar.component)
+        return replace(icar, precision=sparse.csr_array(precision * factor[icar.component]))
 
     @property
     def free(self) -> np.ndarray:
@@ -51,4 +63,10 @@ class Icar:
         return root - constraints.T @ (constraints @ root)
 
     def variances(self) -> np.ndarray:
-        return np.sum(self.root() ** 2, axis=1)
+        """The covariance's diagonal, without any dense matrix."""
+        # Hold one region of each component at zero, and then take away the component's mean.
+        free = np.isin(np.arange(len(self.component)), self.free).astype(float)
+        pinned = sparse.csr_array(self.precision * free * free[:, None] + sparse.diags_array(1 - free))
+        root, sizes = SparseRoot.of(pinned, self.stages), np.bincount(self.component)[self.component]
+        with_mean = root.forward(root.backward(free[:, None]))[:, 0] * (sizes > 1) / sizes
+        return root.variances() * free - 2 * with_mean + np.bincount(self.component, with_mean)[self.component] / sizes
