@@ -21,7 +21,7 @@ from jaxsurv.dynamic import engine
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.explicit import sampling
 from jaxsurv.dynamic.kept import Kept
-from jaxsurv.dynamic.projection import field_at_subjects
+from jaxsurv.dynamic.projection import terms_at_rows
 from jaxsurv.dynamic.subjects import Subjects
 from jaxsurv.progress import Stages
 from jaxsurv.spec.options import FitOptions
@@ -139,7 +139,7 @@ def replicate(experiment: Experiment, seed: int) -> dict[str, int]:
     swapped = hazards._replace(
         frailty_variance=hazards.omitted_variance, omitted_variance=hazards.frailty_variance
     )
-    field = kept.latents["gp"] @ field_at_subjects(definition, draws.latents["gp"])[0][
+    field = kept.latents["gp"] @ terms_at_rows(definition, draws.latents)["gp"].matrix[
         rows
     ].T + swapped.draw_frailty(random)
     for k, row in enumerate(rows):

@@ -19,7 +19,7 @@ from jaxsurv.blocks.sparse_field import SparseField
 from jaxsurv.draws import LatentDraws
 from jaxsurv.dynamic import engine, fields, ranges, resolution
 from jaxsurv.dynamic.cohort import Cohort
-from jaxsurv.dynamic.projection import field_at_subjects
+from jaxsurv.dynamic.projection import terms_at_rows
 from jaxsurv.dynamic.setup import Setup
 from jaxsurv.dynamic.target import Values
 from jaxsurv.inference.device import Plan
@@ -123,9 +123,10 @@ def test_a_sparse_factor_takes_more_parents_until_its_bias_is_small():
 def represented(definition, knots, at_range=0.3):
     cohort = Cohort.of(definition, not definition.formula.frailty, float)
     plan = replace(Plan.choose(engine.needs(definition)), block_rows=1500)
-    site_of_row, kernel = definition.sites.of_row[cohort.source], definition.formula.field.kernel
     span = Span(np.log(0.1), np.log(1.0))
-    field = fields.Representation(kernel, definition.sites, site_of_row, knots, span, at_range, plan, float)
+    field = fields.Representation(
+        definition.formula.field, definition, cohort.source, knots, span, at_range, plan, float
+    )
     latent = LatentDraws(np.zeros(0), 1, np.concatenate(field.places), field._record)
     return Setup(definition, cohort, field.terms, plan), latent
 
@@ -135,17 +136,18 @@ def test_knots_account_for_their_error_and_give_each_address_one_value(kernel, x
     simulated = js.simulate(900, sites=700, gp_sd=1.0, kernel=kernel.name, power=kernel.power, seed=2)
     definition = js.Model(simulated.formula, simulated.data).definition
     latent = represented(definition, 200)[1]
-    matrix, omitted = field_at_subjects(definition, latent)
+    matrix, leftover, omitted = terms_at_rows(definition, {"gp": latent})["gp"]
     at_knots, at_addresses = matrix.toarray()[:, :200], matrix.toarray()[:, 200:]
     places = definition.study.coordinates
     implied = at_knots @ kernel(cdist(latent.places[:200], latent.places[:200]) / 0.3) @ at_knots.T
     exact, shared = kernel(cdist(places, places) / 0.3), at_addresses.any(1)
 
     assert (shared == ((cdist(places, places) == 0).sum(1) > 1)).all()
-    assert (omitted(1.0, 0.3)[shared] == 0).all()
+    variance = omitted({"gp.sd": 1.0, "gp.range": 0.3}) * leftover
+    assert (variance[shared] == 0).all()
     shared_with_field = np.sum(at_knots * kernel(cdist(places, latent.places[:200]) / 0.3), axis=1)
     error = 1 + np.diag(implied) - 2 * shared_with_field
-    np.testing.assert_allclose(omitted(1.0, 0.3)[~shared], error[~shared], atol=0.01)
+    np.testing.assert_allclose(variance[~shared], error[~shared], atol=0.01)
     np.testing.assert_allclose(at_knots.sum(1), 1, atol=1e-5)
     assert np.abs(implied - exact).mean() < 0.01
 
@@ -170,14 +172,14 @@ def test_the_tiled_likelihood_equals_a_plain_sum(varying, x64):
     values = Values(log_hypers, paths, np.array([effect]), (units[:30], units[30:]), leftovers)
     found = jax.jit(lambda total, values: total(values))(setup.likelihood, values)
 
-    matrix, omitted = field_at_subjects(definition, latent)
+    matrix, leftover, omitted = terms_at_rows(definition, {"gp": latent})["gp"]
     standard = (data - data.mean()) / data.std(ddof=0)
     shift = effect * standard[constant].to_numpy() + matrix @ units
     log_rate = paths[0] + np.outer(standard[varying], paths[1]) + shift[:, None]
     time, event, cuts = data["time"].to_numpy(), data["status"].to_numpy(), definition.cuts
     hazard = np.sum(np.clip(time[:, None] - cuts[:-1], 0, np.diff(cuts)) * np.exp(log_rate), axis=1)
     u = np.linspace(-9, 9, 361)[:, None]
-    z = u * np.sqrt(0.6**2 + omitted(0.5, 0.2))
+    z = u * np.sqrt(0.6**2 + omitted({"gp.sd": 0.5, "gp.range": 0.2}) * leftover)
     integral = integrate.trapezoid(np.exp(event * z - hazard * np.exp(z) - u**2 / 2), u, axis=0)
     at_exit = log_rate[np.arange(len(time)), np.searchsorted(cuts, time) - 1]
     assert found == pytest.approx(np.sum(event * at_exit + np.log(integral / np.sqrt(2 * np.pi))), abs=2e-3)
@@ -227,7 +229,10 @@ def test_knots_are_refined_until_the_posterior_stops_moving(patchy, monkeypatch,
     assert latent.method.get("knots", np.inf) >= 400
     assert fit.converged
     assert_close(fit.summary(), patchy[1], 0.3)
-    assert field_at_subjects(fit.definition, latent)[0].shape == (2500, latent.values.shape[2])
+    assert terms_at_rows(fit.definition, fit.draws.latents)["gp"].matrix.shape == (
+        2500,
+        latent.values.shape[2],
+    )
 
 
 def test_a_table_that_the_range_leaves_is_widened(monkeypatch):
@@ -235,7 +240,7 @@ def test_a_table_that_the_range_leaves_is_widened(monkeypatch):
     model = js.Model(
         simulated.formula, simulated.data, intervals=2, priors={"gp.range": "loguniform(0.1, 1)"}
     )
-    monkeypatch.setattr(resolution, "first_span", lambda _: Span(np.log(0.3), np.log(0.4)))
+    monkeypatch.setattr(resolution, "first_span", lambda *_: Span(np.log(0.3), np.log(0.4)))
     span = short_fit(model, draws=100).draws.latents["gp"].method["span"]
     np.testing.assert_allclose(np.exp(span), [0.1, 1])
 
@@ -246,6 +251,8 @@ def test_the_default_range_reaches_lower_only_for_a_clear_field_that_piles_up():
     low, high = definition.priors.hypers["gp.range"].prior.arguments
     clear, unclear = random.normal(1, 0.1, 400), random.exponential(0.2, 400)
     piled, spread = low * np.exp(random.exponential(0.1, 400)), np.geomspace(low, high, 400)
-    assert ranges.shorter_prior(definition, clear, piled).arguments == pytest.approx((low / 8, high))
-    assert ranges.shorter_prior(definition, unclear, piled) is None
-    assert ranges.shorter_prior(definition, clear, spread) is None
+    assert ranges.shorter_prior(
+        definition, definition.formula.field, clear, piled
+    ).arguments == pytest.approx((low / 8, high))
+    assert ranges.shorter_prior(definition, definition.formula.field, unclear, piled) is None
+    assert ranges.shorter_prior(definition, definition.formula.field, clear, spread) is None

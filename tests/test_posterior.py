@@ -78,7 +78,12 @@ def engine(case, dtype):
     plan = Plan.choose(needs(model.definition))
     plan = replace(plan, block_rows=BLOCK_ROWS.get(case, plan.block_rows))
     resolved = resolve(model.definition, plan, Stages(), dtype)
-    return model, resolved.mode.posterior, resolved.mode.frame, resolved.field and resolved.field.places[0]
+    return (
+        model,
+        resolved.mode.posterior,
+        resolved.mode.frame,
+        resolved.fields[0].places[0] if resolved.fields else None,
+    )
 
 
 @jax.jit

@@ -23,7 +23,7 @@ _RIDGE = 0.1  # a prior precision on each component's mean, for those without da
 
 
 class StagedRoot(eqx.Module):
-    """`SparseRoot.forward` in compiled code. It works on a list of the coordinates, and then of the results."""
+    """`SparseRoot.forward` in compiled code. It appends each stage to a list of the coordinates."""
 
     inputs: tuple[Any, ...]  # for each stage, (block, k + m): places in that list
     weights: tuple[Any, ...]  # (block, k, k + m)
@@ -35,7 +35,9 @@ class StagedRoot(eqx.Module):
         place, end, inputs, weights = np.zeros(root.size + 1, np.int32), root.size, [], []
         for (own, given), block, regression in zip(root.stages, root.roots, root.regressions, strict=True):
             inputs.append(np.hstack([own % root.size, place[given]]))
-            weights.append(np.concatenate([block * np.r_[scale, 0][own][:, None], regression], 2).astype(dtype))
+            weights.append(
+                np.concatenate([block * np.r_[scale, 0][own][:, None], regression], 2).astype(dtype)
+            )
             place[own.ravel()], end = end + np.arange(own.size), end + own.size
             place[-1] = 0
         return cls(tuple(inputs), tuple(weights), place[:-1])
@@ -47,7 +49,7 @@ class StagedRoot(eqx.Module):
 
 
 class Dissected(eqx.Module):
-    """There is a coordinate for every region. What each component's constraint removes is an auxiliary normal."""
+    """Every region has a coordinate. What a constraint removes from them is an auxiliary normal."""
 
     root: StagedRoot
     component: Any  # (coordinate,)
@@ -132,7 +134,9 @@ class Dissected(eqx.Module):
             return z + ((widths - 1) * (self.widened @ z)) @ self.widened
 
         def field(z: Array) -> Array:
-            return self.root(spread * (z - normals * take(by_component(normals * z) / lengths, self.component)))
+            return self.root(
+                spread * (z - normals * take(by_component(normals * z) / lengths, self.component))
+            )
 
         if offset is not None:
             slope = self.information * offset - (self.explained @ offset) @ self.explained

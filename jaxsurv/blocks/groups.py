@@ -1,4 +1,4 @@
-"""Coordinates for a layer of values by group or region: rotated when there are few, and diagonal when many."""
+"""Coordinates for a layer of values by group or region: rotated if they are few, and diagonal if many."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,7 +66,9 @@ class Fitted(NamedTuple):
     basis: Basis
     centring: Callable[[Sums], np.ndarray]  # the basis's log information and pull
     strength: np.ndarray  # (coordinate,): how much it gains from being whitened jointly with others
-    directions: Any  # (unit, k): independent parts of the prior, each of unit variance, the best informed first
+    directions: (
+        Any  # (unit, k): independent parts of the prior, each of unit variance, the best informed first
+    )
 
 
 class Rotated(eqx.Module):
@@ -119,11 +121,13 @@ class Independent(eqx.Module):
         def centring(sums: Sums) -> np.ndarray:
             return np.stack([np.log(sums.information), evidence.values + sums.slope / sums.information])
 
-        # At the mode the nuisances have no slope in all. One that the data leave free has none from elsewhere.
+        # At the mode a nuisance has no slope in all. One that the data leave free has none from elsewhere.
         linear = -evidence.loadings @ evidence.sums.slope * np.minimum(10 * evidence.within, 1)
         order = np.argsort(-evidence.sums.information, kind="stable")
         directions = sparse.csc_array((np.full(len(order), sd), (order, np.arange(len(order)))))
-        return Fitted(cls(evidence.loadings, evidence.within, linear), centring, np.zeros(len(order)), directions)
+        return Fitted(
+            cls(evidence.loadings, evidence.within, linear), centring, np.zeros(len(order)), directions
+        )
 
     def __call__(
         self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None

@@ -73,7 +73,9 @@ class Overlap(eqx.Module):
     def __call__(self, values: Array) -> Array:
         if self.columns is None:
             return self.weight @ values
-        terms = self.weight * values.at[self.columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        terms = self.weight * values.at[self.columns].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
         if self.rows is None:
             return terms
         return jax.ops.segment_sum(terms, self.rows, self.units, True, mode="promise_in_bounds")
@@ -83,7 +85,9 @@ class Shear(eqx.Module):
     """What the coarser terms add to each unit's mean log hazard, beyond what they did at set-up."""
 
     overlaps: tuple[Overlap, ...]
-    responses: tuple[Any, ...]  # (level, coarser unit): the levels' response, as seen within this layer's units
+    responses: tuple[
+        Any, ...
+    ]  # (level, coarser unit): the levels' response, as seen within this layer's units
     means: Any  # (level, unit): each level's column, averaged within the units
     origin: Any  # (unit,)
 
@@ -116,7 +120,9 @@ class Layer(eqx.Module):
     def __call__(
         self, log_hypers: Array, log_stretch: Array, standard: Array, coarser: Sequence[Array]
     ) -> tuple[Array, Array]:
-        log_information, pull = sum((change(log_hypers, log_stretch) for change in self.dilutions), self.centring)
+        log_information, pull = sum(
+            (change(log_hypers, log_stretch) for change in self.dilutions), self.centring
+        )
         sd = bounded_sd(self.scale.log_sd(log_hypers) - log_stretch)
         return self.basis(sd, standard, jnp.exp(log_information), pull, self.shear and self.shear(coarser))
 

@@ -27,7 +27,9 @@ class Cells:
         first = np.unique(self.of_row, return_index=True)[1]
         self.unit = [part.projection.index[first, 0] for part in parts]
         self.independent = [k for k, part in enumerate(parts) if part.icar is None]
-        self._pair = {(j, k): equal_rows([self.unit[j], self.unit[k]]) for k in self.independent for j in range(k)}
+        self._pair = {
+            (j, k): equal_rows([self.unit[j], self.unit[k]]) for k in self.independent for j in range(k)
+        }
 
     def _total(self, layer: int, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.unit[layer], values, self.parts[layer].projection.units)
@@ -72,7 +74,9 @@ class Curvatures:
 
         @cache
         def between(a: int, b: int) -> sparse.csr_array:
-            return sparse.csr_array((matrices[a].T * information) @ matrices[b] if a >= b else between(b, a).T)
+            return sparse.csr_array(
+                (matrices[a].T * information) @ matrices[b] if a >= b else between(b, a).T
+            )
 
         self.between = between
 
@@ -114,7 +118,9 @@ class Curvatures:
         strengths = [self.between(f.term, f.term).diagonal() @ f.directions**2 for f in finer]
         least = np.sort(np.concatenate([np.full(count + 1, _WEAKEST), *strengths]))[-count - 1]
         chosen = [f.directions[:, np.flatnonzero(s > least)] for f, s in zip(finer, strengths, strict=True)]
-        return [(f.term, d.toarray() if sparse.issparse(d) else d) for f, d in zip(finer, chosen, strict=True)]
+        return [
+            (f.term, d.toarray() if sparse.issparse(d) else d) for f, d in zip(finer, chosen, strict=True)
+        ]
 
     def shear(self, term: int, coarser: Sequence[tuple[int, np.ndarray]], dtype: Any) -> Shear:
         """A layer's shear against the `coarser` terms and layers, which are given with their estimates."""

@@ -36,13 +36,15 @@ def sample(
             if not again:
                 return ranges.with_priors(definition, priors), _with_whole_fields(definition, draws)
             priors, spans = again
-            prepared = session.prepare(partial(_set_up, definition, priors, plan, stages, knots, spans), resume=False)
+            prepared = session.prepare(
+                partial(_set_up, definition, priors, plan, stages, knots, spans), resume=False
+            )
 
 
 def _revised(
     definition: Definition, priors: dict[str, str], draws: Draws, stages: Stages
 ) -> tuple[dict[str, str], dict[str, Span]] | None:
-    """Priors and spans for another run, if any field's range met the end of its default prior or its table."""
+    """Priors and spans for another run, if any range met the end of its default prior or its table."""
     fitted, lowered, spans, changed = ranges.with_priors(definition, priors), {}, {}, False
     for field in definition.formula.fields:
         sd, name = hyper_names(field.name)
@@ -93,5 +95,7 @@ def _with_whole_fields(definition: Definition, draws: Draws) -> Draws:
         if shared := latents.pop(shared_name(field.name), None):
             knots = latents[field.name]
             values = np.concatenate([knots.values, shared.values], axis=2)
-            latents[field.name] = replace(knots, values=values, places=np.concatenate([knots.places, shared.places]))
+            latents[field.name] = replace(
+                knots, values=values, places=np.concatenate([knots.places, shared.places])
+            )
     return replace(draws, latents=latents)

@@ -76,7 +76,9 @@ class VaryingEffect:
         unit = self.unit
         scaled = Curvature(curvature.precision / unit**2, curvature.explained / unit, curvature.linear / unit)
         latent, strength, ridge = self.term.adapt(log_hypers + self._shift, scaled)
-        return Adapted(PerUnit(latent, np.array(unit)), strength, ridge and (ridge[0], ridge[1] - np.log(unit)))
+        return Adapted(
+            PerUnit(latent, np.array(unit)), strength, ridge and (ridge[0], ridge[1] - np.log(unit))
+        )
 
 
 class Representation:
@@ -108,14 +110,22 @@ class Representation:
 
     def _at_sites(self, site: np.ndarray, times: np.ndarray) -> list[Term]:
         unit = np.argsort(self.factor.order)[site]
-        projection = Projection(unit[:, None], times, len(self.sites), None, along_curve(self.places[0])[unit])
+        projection = Projection(
+            unit[:, None], times, len(self.sites), None, along_curve(self.places[0])[unit]
+        )
         return [KnotTerm(self.name, self.hypers, projection, None, self.factor)]
 
     def _at_knots(self, site: np.ndarray, times: np.ndarray, at_range: float) -> list[Term]:
         knots, span = self.places[0], self.span
         kriging = Kriging.of(self.kernel, self.sites, knots, at_range)
-        omitted = Leftover(np.array([span.low, span.high]), kriging.log_share(self.kernel, self.sites, knots, span))
-        self._record |= {"knots": len(knots), "kriged_at": at_range, "log_leftover": omitted.log_share.tolist()}
+        omitted = Leftover(
+            np.array([span.low, span.high]), kriging.log_share(self.kernel, self.sites, knots, span)
+        )
+        self._record |= {
+            "knots": len(knots),
+            "kriged_at": at_range,
+            "log_leftover": omitted.log_share.tolist(),
+        }
         projection = Projection(
             kriging.index[site],
             kriging.weight[site] * times,

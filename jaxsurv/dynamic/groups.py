@@ -37,7 +37,9 @@ class Grouping:
         """Its layers, as the model's term number `term`, whose hyperparameters are at `places`."""
         graphs = [self.icar, None] if len(places) > 1 else [self.icar]
         mixing = places[1] if len(places) > 1 else None
-        return [Part(term, Scale(places[0], mixing, icar is not None), self.projection, icar) for icar in graphs]
+        return [
+            Part(term, Scale(places[0], mixing, icar is not None), self.projection, icar) for icar in graphs
+        ]
 
 
 @dataclass(frozen=True, eq=False)

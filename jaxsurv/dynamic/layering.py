@@ -30,7 +30,9 @@ class Layering:
         log_hypers: np.ndarray,
     ) -> None:
         self.cells, self.parts, self.curvatures = cells, cells.parts, curvatures
-        self.variances = np.exp(2 * np.clip([part.scale.log_sd(log_hypers) for part in self.parts], *_LOG_SDS))
+        self.variances = np.exp(
+            2 * np.clip([part.scale.log_sd(log_hypers) for part in self.parts], *_LOG_SDS)
+        )
         self._by_cell = np.bincount(cells.of_row, information), np.bincount(cells.of_row, score)
         terms = [part.term for part in self.parts]
         self.values = [random[term] for term in terms]
@@ -54,12 +56,17 @@ class Layering:
         finer: list[Finer] = []
         tables = {k: self._tabulated(k) for k in self.cells.independent if k > 0}
         for k, part in reversed(list(enumerate(self.parts))):
-            coarser = [*fields, *((p.term, values) for p, values in zip(self.parts[:k], self.values, strict=False))]
+            coarser = [
+                *fields,
+                *((p.term, values) for p, values in zip(self.parts[:k], self.values, strict=False)),
+            ]
             fitted = part.fitted(self._evidence(k, finer), np.sqrt(self.variances[k]), bool(coarser), dtype)
             centring, dilutions = fitted.centring(self.sums[k]), []
             for other, (floor, span, at_nodes) in tables.items():
                 if other > k:
-                    series = chebyshev_fit(np.array([fitted.centring(sums[k]) - centring for sums in at_nodes]))
+                    series = chebyshev_fit(
+                        np.array([fitted.centring(sums[k]) - centring for sums in at_nodes])
+                    )
                     ends = np.array([span.low, span.high])
                     dilutions.append(Dilution(self.parts[other].scale, floor, ends, series.astype(dtype)))
             shear = self.curvatures.shear(part.term, coarser, dtype) if coarser else None
@@ -84,4 +91,8 @@ class Layering:
         floor = np.asarray(min(1 / self.sums[k].information.max(), 1))
         span = Span(np.log(floor), np.log(floor + max(16 * self.variances[k], 1)))
         moved = np.arange(len(self.parts)) == k
-        return floor, span, [self._sweep(np.where(moved, v - floor, self.variances))[0] for v in span.nodes(_NODES)]
+        return (
+            floor,
+            span,
+            [self._sweep(np.where(moved, v - floor, self.variances))[0] for v in span.nodes(_NODES)],
+        )

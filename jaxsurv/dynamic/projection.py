@@ -112,7 +112,9 @@ def multiplier(definition: Definition, term: FieldTerm) -> np.ndarray:
 
 def terms_at_rows(definition: Definition, latents: Mapping[str, LatentDraws]) -> dict[str, AtRows]:
     """Every random term but the individual frailty, by name."""
-    found = {term.name: _field_at_rows(definition, term, latents[term.name]) for term in definition.formula.fields}
+    found = {
+        term.name: _field_at_rows(definition, term, latents[term.name]) for term in definition.formula.fields
+    }
     for term in definition.formula.groups:
         labels = definition.study.groups[term.name]
         index = labels.codes[:, None]
@@ -136,5 +138,7 @@ def _field_at_rows(definition: Definition, term: FieldTerm, latent: LatentDraws)
         place = np.clip(span.place_of(np.log(parameters[f"{term.name}.range"])), -1, 1)
         return np.square(parameters[f"{term.name}.sd"]) * np.exp(chebval(place, method["log_leftover"]))
 
-    matrix = sparse.diags_array(times) @ (sparse_rows(kriging.index, kriging.weight, units) + own)[sites.of_row]
+    matrix = (
+        sparse.diags_array(times) @ (sparse_rows(kriging.index, kriging.weight, units) + own)[sites.of_row]
+    )
     return AtRows(matrix, kriging.alone[sites.of_row] * times**2, omitted)

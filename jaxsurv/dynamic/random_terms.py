@@ -64,7 +64,9 @@ class RowExpansion(NamedTuple):
 class RandomTerms:
     """The terms on the host, during set-up."""
 
-    def __init__(self, terms: Sequence[Term | Grouping], hypers: list[str], scores: Scores, dtype: Any) -> None:
+    def __init__(
+        self, terms: Sequence[Term | Grouping], hypers: list[str], scores: Scores, dtype: Any
+    ) -> None:
         self.terms, self.scores, self.dtype = terms, scores, dtype
         self.matrices = [term.projection.matrix for term in terms]
         self.places = [[hypers.index(name) for name in term.hypers] for term in terms]

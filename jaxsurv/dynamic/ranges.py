@@ -55,7 +55,9 @@ def widened(definition: Definition, field: FieldTerm, span: Span, ranges: np.nda
     return Span(min(wider.low, span.low), max(wider.high, span.high))
 
 
-def shorter_prior(definition: Definition, field: FieldTerm, sds: np.ndarray, ranges: np.ndarray) -> Prior | None:
+def shorter_prior(
+    definition: Definition, field: FieldTerm, sds: np.ndarray, ranges: np.ndarray
+) -> Prior | None:
     """In place of the default prior, one that reaches lower, if the range piles up at its lower bound.
 
     The field must clearly be there, since otherwise a short one only mimics the individual frailty.

@@ -48,7 +48,7 @@ class Resolved:
 
 
 class _Problem:
-    """A model whose fields can be represented at any resolution. They share their sites, and so their knots."""
+    """A model whose fields can have any resolution. They share their sites, and so their knots."""
 
     def __init__(self, definition: Definition, plan: Plan, stages: Stages, dtype: Any) -> None:
         self.definition, self.plan, self.stages, self.dtype = definition, plan, stages, dtype
@@ -56,7 +56,11 @@ class _Problem:
         self.groups = tuple(group_terms(definition, self.cohort.source, dtype))
 
     def at(
-        self, knots: int | None, spans: Sequence[Span], ranges: Sequence[float], coarser: Resolved | None = None
+        self,
+        knots: int | None,
+        spans: Sequence[Span],
+        ranges: Sequence[float],
+        coarser: Resolved | None = None,
     ) -> Resolved:
         """Each field has a table over its span, and kriging weights that are exact at its range."""
         definition, source = self.definition, self.cohort.source
@@ -64,7 +68,9 @@ class _Problem:
             Representation(term, definition, source, knots, span, at_range, self.plan, self.dtype)
             for term, span, at_range in zip(definition.formula.fields, spans, ranges, strict=True)
         )
-        setup = Setup(definition, self.cohort, [*(t for f in fields for t in f.terms), *self.groups], self.plan)
+        setup = Setup(
+            definition, self.cohort, [*(t for f in fields for t in f.terms), *self.groups], self.plan
+        )
         mode = setup.find_mode(_carried_over(coarser, fields) if coarser else None, self.stages)
         changed, problems = False, []
         for field in fields:
@@ -142,14 +148,17 @@ def _bias_tolerance(field: Representation, setup: Setup, mode: Mode) -> tuple[fl
 def _resolves_ranges(resolved: Resolved, hypers: np.ndarray) -> bool:
     """Two sets of knots that are both far too coarse for a range can agree with each other."""
     return all(
-        field.terms[0].leftover(np.log(own)) < max(MOST_LEFTOVER * (field.unit * own[0]) ** 2, NEGLIGIBLE_VARIANCE)
+        field.terms[0].leftover(np.log(own))
+        < max(MOST_LEFTOVER * (field.unit * own[0]) ** 2, NEGLIGIBLE_VARIANCE)
         for field, own in zip(resolved.fields, hypers, strict=True)
     )
 
 
 def _carried_over(coarser: Resolved, fields: Sequence[Representation]) -> Estimate:
     estimate, random = coarser.mode.estimate, []
-    before = dict(zip((term.name for term in coarser.mode.posterior.coordinates.terms), estimate.random, strict=True))
+    before = dict(
+        zip((term.name for term in coarser.mode.posterior.coordinates.terms), estimate.random, strict=True)
+    )
     for old, new in zip(coarser.fields, fields, strict=True):
         nearest = KDTree(old.places[0]).query(new.places[0], 3)[1]
         random += [before[old.name][nearest].mean(1), *(np.zeros(len(places)) for places in new.places[1:])]

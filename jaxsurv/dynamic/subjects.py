@@ -40,10 +40,10 @@ class Hazards(NamedTuple):
 
 class Subjects:
     def __init__(self, definition: Definition, draws: Draws) -> None:
-        from jaxsurv.dynamic.projection import field_at_subjects  # slow to import, and seldom needed
+        from jaxsurv.dynamic.projection import terms_at_rows  # slow to import, and seldom needed
 
         self.definition, self.count = definition, len(definition.study.time)
-        self.field = field_at_subjects(definition, draws.latents["gp"]) if definition.formula.field else None
+        self.field = terms_at_rows(definition, draws.latents).get("gp")
 
     def hazards(self, kept: Kept, rows: np.ndarray) -> Iterator[Hazards]:
         """Of `rows`, a few draws at a time."""
@@ -66,7 +66,8 @@ class Subjects:
             shift, omitted = constant.T @ centred[:, ~varying].T, np.zeros(shape)
             if self.field:
                 shift += (matrix @ part.latents["gp"].T).T  # type: ignore[operator]
-                omitted = self.field[1](named["gp.sd"], named["gp.range"])[:, rows]
+                if self.field.leftover is not None:
+                    omitted = np.outer(self.field.omitted(named), self.field.leftover[rows])
             variance = named.get("frailty.sd", np.zeros(len(part)))[:, None] ** 2
             with np.errstate(divide="ignore"):
                 log_cumulative = np.log(cumulative) + shift

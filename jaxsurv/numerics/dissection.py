@@ -31,7 +31,9 @@ def dissect(matrix: sparse.csr_array) -> list[Stage]:
         large = np.bincount(piece)[piece] > _LARGEST_LEAF
         chosen = large & _separators(inner, piece) if large.any() else np.ones(len(nodes), bool)
         pieces = np.unique(piece[chosen])
-        members = sparse.csr_array((np.ones(len(nodes)), (piece, nodes)), (piece.max() + 1, len(waiting)))[pieces]
+        members = sparse.csr_array((np.ones(len(nodes)), (piece, nodes)), (piece.max() + 1, len(waiting)))[
+            pieces
+        ]
         given = _listed((members @ graph) * ~waiting)
         stages.append(Stage(_listed(members * np.isin(np.arange(len(waiting)), nodes[chosen])), given))
         waiting[nodes[chosen]] = False
@@ -106,7 +108,9 @@ class SparseRoot:
         return cls(stages, roots[::-1], regressions[::-1], size)
 
     def _parts(self) -> list[tuple[Any, ...]]:
-        return [(*stage, *rest) for stage, *rest in zip(self.stages, self.roots, self.regressions, strict=True)]
+        return [
+            (*stage, *rest) for stage, *rest in zip(self.stages, self.roots, self.regressions, strict=True)
+        ]
 
     def forward(self, z: np.ndarray) -> np.ndarray:
         """B @ z, for a matrix `z`."""

@@ -30,8 +30,8 @@ class Icar:
         icar = cls(precision, connected_components(once, directed=False)[1], dissect(precision))
         if (size := factor_size(icar.stages)) > LARGEST_FACTOR:
             raise InputError(
-                f"The graph of {regions:,} regions and {len(edges):,} edges needs a factor of {size:.2g} numbers, "
-                f"and the limit is {LARGEST_FACTOR:.2g}. Merge regions, or link only those that are close."
+                f"The graph of {regions:,} regions and {len(edges):,} edges needs a factor of {size:.2g} "
+                f"numbers, and the limit is {LARGEST_FACTOR:.2g}. Merge regions, or link only close ones."
             )
         if not scale:
             return icar
@@ -69,4 +69,8 @@ class Icar:
         pinned = sparse.csr_array(self.precision * free * free[:, None] + sparse.diags_array(1 - free))
         root, sizes = SparseRoot.of(pinned, self.stages), np.bincount(self.component)[self.component]
         with_mean = root.forward(root.backward(free[:, None]))[:, 0] * (sizes > 1) / sizes
-        return root.variances() * free - 2 * with_mean + np.bincount(self.component, with_mean)[self.component] / sizes
+        return (
+            root.variances() * free
+            - 2 * with_mean
+            + np.bincount(self.component, with_mean)[self.component] / sizes
+        )
