@@ -13,7 +13,6 @@ from scipy import integrate, sparse
 from scipy.spatial.distance import cdist
 
 import jaxsurv as js
-from jaxsurv import likelihood
 from jaxsurv.blocks.random import Curvature
 from jaxsurv.blocks.sparse_field import SparseField
 from jaxsurv.draws import LatentDraws
@@ -23,6 +22,7 @@ from jaxsurv.dynamic.projection import terms_at_rows
 from jaxsurv.dynamic.setup import Setup
 from jaxsurv.dynamic.target import Values
 from jaxsurv.inference.device import Plan
+from jaxsurv.likelihood.exposure import Exit, hazard_sums
 from jaxsurv.numerics import vecchia
 from jaxsurv.numerics.span import Span
 from jaxsurv.spec.kernels import Kernel
@@ -189,8 +189,8 @@ def test_the_tiled_likelihood_equals_a_plain_sum(varying, x64):
 def test_the_hazard_sums_gradient(rows, x64):
     random = np.random.default_rng(0)
     paths, x, weight = random.normal(0, 0.3, (3, 5)), random.normal(size=(3, rows)), random.normal(size=rows)
-    exit = likelihood.Exit(random.integers(5, size=rows) * 1.0, random.random(rows))
-    found = jax.jit(jax.grad(lambda paths: likelihood._hazard_sum(paths, x, exit) @ weight))(paths)
+    exit = Exit(random.integers(5, size=rows) * 1.0, random.random(rows))
+    found = jax.jit(jax.grad(lambda paths: hazard_sums(paths, x, (exit,))[0] @ weight))(paths)
     at_risk = np.clip(sum(exit) - np.arange(5)[:, None], 0, 1)
     np.testing.assert_allclose(found, (x * weight) @ (at_risk * np.exp(paths.T @ x)).T, rtol=1e-9)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from jaxsurv.blocks.correlation import CorrelationPrior
 from jaxsurv.blocks.hyperparameters import Scores
@@ -18,6 +18,7 @@ from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
+from jaxsurv.dynamic.follow_up import crude_log_rates
 from jaxsurv.dynamic.layout import Layout
 from jaxsurv.dynamic.random_terms import RandomTerms, RowExpansion
 from jaxsurv.dynamic.target import Coordinates, Likelihood, Posterior, Values
@@ -26,7 +27,7 @@ from jaxsurv.inference.frame import Frame
 from jaxsurv.inference.kernel import Kernel
 from jaxsurv.inference.mode import Surface
 from jaxsurv.inference.trace import PARAMETERS
-from jaxsurv.likelihood import RowCurvature, row_curvature
+from jaxsurv.likelihood.curvature import RowCurvature, row_curvature
 from jaxsurv.progress import Stages, logger
 
 DENSE_STEPS = 300  # the most walk steps, and random-term directions, that the frame whitens jointly
@@ -63,17 +64,21 @@ class Setup:
         self.definition, self.cohort, self.terms, self.plan = definition, cohort, terms, plan
         self.hypers = list(definition.priors.hypers)
         self.scores = Scores.of(list(definition.priors.hypers.values()))
-        self.paths = len(definition.path_names)
+        self.paths, self.strata = len(definition.path_names), len(definition.baseline_names)
+        self.varying = self.paths - self.strata
+        self.walk_sds = (
+            tuple(map(self.hypers.index, definition.walk_names)) if definition.intervals > 1 else ()
+        )
         evolution, self.correlations = definition.priors.evolution, len(definition.correlation_names)
         self.correlation = (
             CorrelationPrior.of(evolution, self.paths) if evolution and self.paths > 1 else None
         )
-        self.path_to_data = np.r_[1, 1 / definition.scaling.sd[definition.varying]]
-        self.constant_to_data = cohort.to_data[~definition.varying, self.paths - 1 :]
+        self.path_to_data = np.r_[np.ones(self.strata), 1 / definition.scaling.sd[definition.varying]]
+        self.constant_to_data = cohort.to_data[~definition.varying, self.varying :]
         self.first = self._first_values()
         self.random = RandomTerms(terms, self.hypers, self.scores, cohort.x.dtype)
         projections = [term.projection for term in terms]
-        self.layout = Layout.of(cohort, self.paths - 1, projections, plan)
+        self.layout = Layout.of(cohort, self.varying, definition.intervals, projections, plan)
         self.likelihood = self._likelihood()
         self._placed = plan.shared(self.likelihood)
 
@@ -82,28 +87,31 @@ class Setup:
         return FirstValues.of(list(self.definition.priors.first.values()), matrix)
 
     def _likelihood(self) -> Likelihood:
-        cohort, events = self.cohort, self.cohort.weight * self.cohort.events
-        columns = [events, *(events * column for column in cohort.x[: self.paths - 1])]
+        cohort, intervals = self.cohort, self.definition.intervals
+        events, interval = cohort.weight * cohort.follow_up.events, cohort.follow_up.survived.last
+        by_stratum = np.bincount(
+            cohort.strata.astype(int) * intervals + interval, events, self.strata * intervals
+        )
+        by_column = (np.bincount(interval, events * column, intervals) for column in cohort.x[: self.varying])
+        log_units = np.zeros((self.paths, intervals))
+        log_units[: self.strata] = np.log(np.diff(self.definition.cuts)) + cohort.mean_offset
         return Likelihood(
             rows=self.layout.rows,
-            log_widths=np.log(np.diff(self.definition.cuts)),
-            path_events=np.stack(
-                [np.bincount(cohort.interval, c, self.definition.intervals) for c in columns]
-            ),
-            constant_events=np.array([column @ events for column in cohort.x[self.paths - 1 :]]),
+            log_units=log_units,
+            path_events=np.vstack([by_stratum.reshape(-1, intervals), *by_column]),
+            constant_events=np.array([column @ events for column in cohort.x[self.varying :]]),
             random_events=tuple(events @ matrix for matrix in self.random.matrices),
             frailty=self.hypers.index("frailty.sd") if self.definition.formula.frailty else None,
         )
 
     def _null_estimate(self) -> Estimate:
         """No effects, the crude rate in each interval, and hyperparameters that are plausible."""
-        cohort, intervals = self.cohort, self.definition.intervals
-        exits = np.bincount(cohort.interval, cohort.weight, intervals)
-        survivors = np.cumsum(exits[::-1])[::-1] - exits
-        at_risk = survivors + np.bincount(cohort.interval, cohort.weight * cohort.fraction, intervals)
-        exposure, events = at_risk * np.diff(self.definition.cuts), self.likelihood.path_events[0]
-        paths = np.zeros((self.paths, intervals))
-        paths[0] = np.log((events + 0.5) / (exposure + 0.5 * exposure.sum() / events.sum()))
+        cohort, paths = self.cohort, np.zeros((self.paths, self.definition.intervals))
+        risk = 1 if cohort.offset is None else np.exp(cohort.offset - cohort.mean_offset)
+        rates = crude_log_rates(
+            cohort.follow_up, cohort.weight, risk, cohort.strata, self.strata, self.definition.cuts
+        )
+        paths[: self.strata] = rates - cohort.mean_offset
         scores = self.scores.plausible(list(self.definition.priors.hypers.values()))
         random = tuple(np.zeros(term.projection.units) for term in self.terms)
         scores = np.r_[scores, np.zeros(self.correlations)]
@@ -155,7 +163,7 @@ class Setup:
             step_scale, estimate.paths, path_information, path_score, self.correlation is not None
         )
         levels = np.r_[levels, estimate.constant]
-        walk_variance = np.exp(2 * log_hypers[: self.paths, None].clip(max=100)) if walks.size else 1
+        walk_variance = np.exp(2 * log_hypers[list(self.walk_sds), None].clip(max=100)) if walks.size else 1
 
         precision, crosses = self._level_curvature(information)
         lower = np.linalg.cholesky(precision + self.first.precision + 1e-9 * np.diag(np.diag(precision)))
@@ -164,9 +172,10 @@ class Setup:
         terms, strengths, ridges, shares = self.random.adapted(estimate.random, log_hypers, rows)
         levels = levels + shares
 
-        stretch = Stretch.at(log_hypers, self.likelihood.frailty, information, self.cohort.weight)
+        by_subject = self.cohort.by_subject(information)
+        stretch = Stretch.at(log_hypers, self.likelihood.frailty, by_subject, self.cohort.weight)
         coordinates = Coordinates(
-            self.scores, levels, level_root, walks, terms, stretch, ridges, self.correlation
+            self.scores, levels, level_root, walks, terms, stretch, ridges, self.correlation, self.walk_sds
         )
         posterior = Posterior(
             coordinates, self.likelihood, self.first, self.constant_to_data, self.path_to_data
@@ -188,28 +197,32 @@ class Setup:
         leftovers = self.random.leftovers(log_hypers)
         values = Values(log_hypers, estimate.paths, estimate.constant, estimate.random, leftovers)
         found = self.plan.fetch(self.plan.jit(_curvature)(self._placed, values))
-        information = self.layout.by_row(found.information).astype(float)
-        events = self.cohort.weight * self.cohort.events
+        follow_up, weight = self.cohort.follow_up, self.cohort.weight
+        signed = self.layout.by_row(found.information).astype(float)
+        # An event that a background hazard may have caused has negative information, which must still count.
+        information = signed.clip(1e-300) * np.clip(signed.sum() / signed.clip(1e-300).sum(), 0.1, 1)
         if not trusted:  # at the mode, a place's curvature follows its events more than the crude rate
+            events = weight * follow_up.all_events
             information = (information + events * information.sum() / events.sum()) / 2
-        score = (events - self.layout.by_row(found.expected)) * trusted
-        path_score = (self.likelihood.path_events - found.path_expected) * trusted
+        score = (weight * follow_up.events + self.layout.by_row(found.slope)) * trusted
+        path_score = (self.likelihood.path_events + found.path_slope) * trusted
         return information, score, found.path_information, path_score
 
     def _level_curvature(self, information: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The curvature among the levels, and between them and each random term."""
-        size = 1 + len(self.cohort.x)
-        precision, crosses = (
-            np.zeros((size, size)),
-            [np.zeros((size, m.shape[1])) for m in self.random.matrices],
-        )
-        for start in range(0, len(self.cohort), _ROWS_AT_ONCE):
+        cohort, strata, matrices = self.cohort, self.strata, self.random.matrices
+        size, each = strata + len(cohort.x), np.arange(len(cohort) + 1)
+        by_stratum = sparse.csc_array((information, cohort.strata, each), (strata, len(cohort)))
+        precision = np.diag(np.r_[by_stratum.sum(1), np.zeros(len(cohort.x))])
+        crosses = [np.zeros((size, matrix.shape[1])) for matrix in matrices]
+        for start in range(0, len(cohort), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            x = np.vstack([np.ones_like(information[rows]), self.cohort.x[:, rows]])
+            x = cohort.x[:, rows].astype(float)
             weighted = x * information[rows]
-            precision += weighted @ x.T
-            for cross, matrix in zip(crosses, self.random.matrices, strict=True):
-                cross += weighted @ matrix[rows]
+            precision[:, strata:] += np.vstack([by_stratum[:, rows] @ x.T, weighted @ x.T])
+            for cross, matrix in zip(crosses, matrices, strict=True):
+                cross += np.vstack([(by_stratum[:, rows] @ matrix[rows]).toarray(), weighted @ matrix[rows]])
+        precision[strata:, :strata] = precision[:strata, strata:].T
         return precision, crosses
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxsurv.blocks.centring import bounded_sd
@@ -16,14 +17,14 @@ from jaxsurv.blocks.stretch import Stretch
 from jaxsurv.blocks.walk import FirstValues, Walks, first_log_density
 from jaxsurv.dynamic.random_terms import RandomTerm, evaluate_terms
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
-from jaxsurv.likelihood import Effects, Rows, total_log_likelihood
+from jaxsurv.likelihood.rows import Effects, Rows, total_log_likelihood
 
 
 class Values(NamedTuple):
     """The model's parameters. Effects are those of the cohort's columns."""
 
     log_hypers: Any
-    paths: Any  # (path, interval), the baseline first
+    paths: Any  # (path, interval), the baselines first
     constant: Any
     random: tuple[Any, ...]
     leftovers: tuple[Any, ...]
@@ -43,7 +44,8 @@ class Coordinates(eqx.Module):
     terms: tuple[RandomTerm, ...]
     stretch: Stretch
     ridges: tuple[Ridge, ...]
-    correlation: CorrelationPrior | None = None
+    correlation: CorrelationPrior | None
+    walk_sds: tuple[int, ...] = eqx.field(static=True)  # the place of each path's among the hyperparameters
 
     @property
     def sizes(self) -> list[int]:
@@ -69,20 +71,20 @@ class Coordinates(eqx.Module):
         )
         levels, log_density = levels - shares, log_density + random_density
         count = len(self.walks.pull)
-        paths, root = levels[:count, None], None
+        paths, root, log_sds = levels[:count, None], None, log_hypers[np.array(self.walk_sds, int)]
         if self.correlation:
-            root, correlation_density = self.correlation(log_hypers[:count], angles)
+            root, correlation_density = self.correlation(log_sds, angles)
             log_density += correlation_density
         if self.walks.size:
-            departures, walk_density = self.walks(log_hypers[:count], steps, root)
+            departures, walk_density = self.walks(log_sds, steps, root)
             paths, log_density = paths + departures, log_density + walk_density
         return Values(log_hypers, paths, levels[count:], random, leftovers, root), log_density
 
 
 class Likelihood(eqx.Module):
     rows: Rows
-    log_widths: Any
-    # The events' summed log hazard is linear in the effects, with these weights.
+    log_units: Any  # (path, interval): what takes each baseline to its whole interval's cumulative hazard
+    # The exact events' summed log hazard is linear in the effects, with these weights.
     path_events: Any
     constant_events: Any
     random_events: tuple[Any, ...]
@@ -90,14 +92,14 @@ class Likelihood(eqx.Module):
 
     def effects(self, values: Values) -> Effects:
         variance = None if self.frailty is None else bounded_sd(values.log_hypers[self.frailty]) ** 2
-        paths = values.paths.at[0].add(self.log_widths)
+        paths = values.paths + self.log_units
         effects = Effects(paths, values.constant, values.random, values.leftovers, variance)
         return jax.tree.map(lambda array: array.astype(self.rows.events.dtype), effects)
 
     def __call__(self, values: Values) -> Array:
         # Both terms see the same rounded effects; otherwise the rounding would be multiplied by the events.
         effects = self.effects(values)
-        linear = jnp.sum(self.path_events * effects.paths) - self.path_events[0] @ self.log_widths
+        linear = jnp.sum(self.path_events * (effects.paths - self.log_units))
         linear += self.constant_events @ effects.constant
         for events, random in zip(self.random_events, effects.random, strict=True):
             linear += events @ random
