@@ -86,7 +86,7 @@ CASES = {
     "histories": (COUNTING + "tv(dose) + frailty()" + EVERYTHING, histories(1300), BY_PERSON),
     "histories, few patterns": (COUNTING + "tv(arm) + frailty()" + EVERYTHING, histories(1300), BY_PERSON),
     "windows": (INTERVAL + "tv(dose) + frailty()" + EVERYTHING, inspections(3200), {}),
-    "windows, few patterns": (INTERVAL + "tv(arm) + sex", inspections(3200), {}),
+    "windows, few patterns": (INTERVAL + "tv(arm) + sex", inspections(6400), {}),
     "relative": ("Surv(right, event) ~ tv(dose) + sex + frailty()", inspections(80), RELATIVE),
     "relative, no frailty": ("Surv(right, event) ~ sex + offset(known)", inspections(80), RELATIVE),
     "relative windows": (INTERVAL + "tv(dose) + sex + frailty()", inspections(80), RELATIVE),
@@ -113,9 +113,11 @@ def random_values(setup, seed):
     return Values(np.full(len(setup.hypers), np.log(SD)), paths, random.normal(0, 0.4, 1), (), ())
 
 
-@jax.jit
+_compiled = jax.jit(lambda likelihood, values: jax.value_and_grad(likelihood)(values))
+
+
 def with_gradient(likelihood, values):
-    return jax.value_and_grad(likelihood)(values)
+    return jax.device_get(_compiled(likelihood, values))
 
 
 def plain_sum(case, setup, values):
@@ -180,7 +182,8 @@ def test_the_likelihood_and_its_gradient_equal_a_plain_sum(case):
 def test_the_curvature_equals_differences_of_the_gradient(case):
     setup = case_set_up(case, np.float32)
     likelihood, values = setup.likelihood, random_values(setup, 0)
-    found = jax.jit(lambda total, at: row_curvature(total.effects(at), total.rows))(likelihood, values)
+    curvature = jax.jit(lambda total, at: row_curvature(total.effects(at), total.rows))
+    found = jax.device_get(curvature(likelihood, values))
 
     def change(move):
         high, low = (values._replace(paths=values.paths + step * move) for step in (0.01, -0.01))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxsurv.data.study import Study
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.follow_up import FollowUp
+from jaxsurv.dynamic.follow_up import BinnedFollowUp
 
 _ROWS_AT_ONCE = 1 << 16
 _SAMPLE = 20_000
@@ -20,7 +20,7 @@ class Cohort:
     """Columns are centred and of unit variance. The varying ones come first; the rest are uncorrelated."""
 
     source: np.ndarray  # (row,): a row of the study that this row stands for
-    follow_up: FollowUp  # for each subject that the row stands for
+    follow_up: BinnedFollowUp  # for each subject that the row stands for
     weight: np.ndarray  # (row,)
     lead: np.ndarray | None  # (row,): the last row of its subject, where several share an individual frailty
     stratum: np.ndarray | None  # (row,)
@@ -33,7 +33,7 @@ class Cohort:
         """`mergeable` says that nothing is integrated out by subject, so that exposures can be added."""
         study = definition.study
         source = np.flatnonzero(study.time > (0 if study.start is None else study.start))
-        follow_up = FollowUp.of(study, definition.cuts, source)
+        follow_up = BinnedFollowUp.of(study, definition.cuts, source)
         weight = np.ones(len(source)) if study.weight is None else study.weight[source].astype(float)
         lead = None if mergeable else _leads(study, source)
 
@@ -89,7 +89,7 @@ def _leads(study: Study, source: np.ndarray) -> np.ndarray | None:
 
 
 def _groups(
-    definition: Definition, source: np.ndarray, follow_up: FollowUp, mergeable: bool
+    definition: Definition, source: np.ndarray, follow_up: BinnedFollowUp, mergeable: bool
 ) -> np.ndarray | None:
     """A label for the rows that can be merged, or None if a sample shows that there are next to none."""
     study, stay = definition.study, follow_up.survived

@@ -20,7 +20,7 @@ from jaxsurv.dynamic.priors import BASELINE, CORRELATION, Priors
 from jaxsurv.errors import InputError, check_choice, quoted
 from jaxsurv.spec.formula import Formula, parse_formula
 from jaxsurv.spec.kernels import any_kernel_name
-from jaxsurv.spec.priors import Hyperprior
+from jaxsurv.spec.priors import Hyperprior, Prior
 
 CLOCKS = ("events", "time")
 EVOLUTIONS = ("independent", "full")
@@ -206,16 +206,23 @@ class Definition:
         if shared := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"Two parameters would be named {quoted(shared[:1])}. Rename the column.")
 
-    def stated_first_values(self, to_data: np.ndarray) -> np.ndarray:
-        """The matrix that gives the values which `priors.first` are stated on.
+    @property
+    def first_priors(self) -> list[Prior]:
+        """For each baseline, and then each design column."""
+        baseline, *effects = self.priors.first.values()
+        return [baseline] * len(self.baseline_names) + effects
 
-        It multiplies the baseline at the covariates' means, followed by the effects of centred columns.
+    def stated_first_values(self, to_data: np.ndarray) -> np.ndarray:
+        """The matrix that gives the values which `first_priors` are stated on.
+
+        It multiplies the baselines at the covariates' means, followed by the effects of centred columns.
         `to_data` takes those effects to the design's own.
         """
-        matrix = np.eye(1 + len(to_data))
-        matrix[1:, 1:] = to_data
+        strata = len(self.baseline_names)
+        matrix = np.eye(strata + len(to_data))
+        matrix[strata:, strata:] = to_data
         if BASELINE in self.priors.first:
-            matrix[0, 1:] = -self.scaling.mean @ to_data
+            matrix[:strata, strata:] = -self.scaling.mean @ to_data
         return matrix
 
     def prior_texts(self, digits: int = 17) -> dict[str, str]:

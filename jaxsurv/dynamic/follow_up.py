@@ -10,7 +10,7 @@ from jaxsurv.likelihood.exposure import Stay
 from jaxsurv.numerics.outcome import Ending
 
 
-class FollowUp(NamedTuple):
+class BinnedFollowUp(NamedTuple):
     survived: Stay
     events: np.ndarray  # exact ones with no background, which fall in the last interval survived
     # For any other event, its window. That of an exact one is its whole interval, whose cumulative hazard is
@@ -19,7 +19,7 @@ class FollowUp(NamedTuple):
     ending: Ending | None = None
 
     @classmethod
-    def of(cls, study: Study, cuts: np.ndarray, rows: np.ndarray) -> "FollowUp":
+    def of(cls, study: Study, cuts: np.ndarray, rows: np.ndarray) -> "BinnedFollowUp":
         time, event = study.time[rows], study.event[rows]
         left = time if study.left is None else study.left[rows]
         survived = stay(np.zeros(len(rows)) if study.start is None else study.start[rows], left, cuts)
@@ -54,7 +54,7 @@ def stay(start: np.ndarray, stop: np.ndarray, cuts: np.ndarray) -> Stay:
 
 
 def crude_log_rates(
-    follow_up: FollowUp,
+    follow_up: BinnedFollowUp,
     weight: np.ndarray,
     risk: np.ndarray | float,
     stratum: np.ndarray,

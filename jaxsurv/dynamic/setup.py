@@ -75,16 +75,12 @@ class Setup:
         )
         self.path_to_data = np.r_[np.ones(self.strata), 1 / definition.scaling.sd[definition.varying]]
         self.constant_to_data = cohort.to_data[~definition.varying, self.varying :]
-        self.first = self._first_values()
+        self.first = FirstValues.of(definition.first_priors, definition.stated_first_values(cohort.to_data))
         self.random = RandomTerms(terms, self.hypers, self.scores, cohort.x.dtype)
         projections = [term.projection for term in terms]
         self.layout = Layout.of(cohort, self.varying, definition.intervals, projections, plan)
         self.likelihood = self._likelihood()
         self._placed = plan.shared(self.likelihood)
-
-    def _first_values(self) -> FirstValues:
-        matrix = self.definition.stated_first_values(self.cohort.to_data)
-        return FirstValues.of(list(self.definition.priors.first.values()), matrix)
 
     def _likelihood(self) -> Likelihood:
         cohort, intervals = self.cohort, self.definition.intervals
