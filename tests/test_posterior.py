@@ -74,7 +74,7 @@ BLOCK_ROWS = {"several blocks": 64, "several blocks and groups": 1024}
 def engine(case, dtype):
     """The model, the engine's posterior, the frame at its mode, and the field's sites."""
     formula, data, options = CASES[case]
-    model = js.Model(formula, data, **{"intervals": CUTS} | options)
+    model = js.Model(formula, data, **{"intervals": CUTS, "ties": "exact"} | options)
     plan = Plan.choose(needs(model.definition))
     plan = replace(plan, block_rows=BLOCK_ROWS.get(case, plan.block_rows))
     resolved = resolve(model.definition, plan, Stages(), dtype)
