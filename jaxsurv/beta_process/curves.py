@@ -1,4 +1,4 @@
-"""Subjects' survival, cumulative hazard and median residual life along one draw of A."""
+"""Subjects' survival, cumulative hazard, restricted mean and quantiles along one draw of A."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.paths import Path
 
 _SMALL = 0.03  # of risk times jump, below which the series is right to 1e-10
+_CELLS_AT_ONCE = 1 << 20
 _ORDERS = np.arange(1, 7)
 
 
@@ -66,12 +67,28 @@ def cumulative_hazard(path: Path, risks: Risks, times: np.ndarray) -> np.ndarray
     )
 
 
-def median_residual_life(path: Path, risks: Risks, start: float, horizon: float) -> np.ndarray:
-    """inf{t : S(t) / S(start) <= 1/2} - start for each subject, or infinity if t is past the horizon."""
-    path = path.after(start)
+def rmst(path: Path, risks: Risks, start: float, times: np.ndarray) -> np.ndarray:
+    """The area under survival from `start`, before which `path` has no jump, by (subject, time)."""
+    losses, edges = _log_losses(path, risks), np.r_[start, path.times[: path.jumps_by(times.max())], np.inf]
+    areas = np.zeros((len(risks.value), len(times)))
+    step = max(1, _CELLS_AT_ONCE // max(areas.shape))
+    for first in range(0, len(edges) - 1, step):
+        counts = np.arange(first, min(first + step, len(edges) - 1))
+        spent = np.minimum(edges[counts + 1, None], times) - edges[counts, None]
+        areas += np.exp(-losses.common(counts)) @ spent.clip(0)
+    return areas
+
+
+def quantile(path: Path, risks: Risks, probability: float, horizon: float) -> np.ndarray:
+    """inf{t : S(t) <= 1 - probability} for each subject, or infinity if t is past the horizon."""
     losses, jumps = _log_losses(path, risks), int(path.jumps_by(horizon))
-    passed = np.zeros(len(risks.value), int)  # the most jumps that leave more than half alive
+    passed = np.zeros(len(risks.value), int)  # the most jumps that leave more alive than that
     for step in 2 ** np.arange(jumps.bit_length())[::-1]:
         trial = np.minimum(passed + step, jumps)
-        passed = np.where(losses.each(trial) < np.log(2), trial, passed)
-    return np.r_[path.times[:jumps], np.inf][passed] - start
+        passed = np.where(losses.each(trial) < -np.log1p(-probability), trial, passed)
+    return np.r_[path.times[:jumps], np.inf][passed]
+
+
+def median_residual_life(path: Path, risks: Risks, start: float, horizon: float) -> np.ndarray:
+    """inf{t : S(t) / S(start) <= 1/2} - start for each subject, or infinity if t is past the horizon."""
+    return quantile(path.after(start), risks, 0.5, horizon) - start

@@ -7,30 +7,43 @@ import numpy as np
 import pandas as pd
 
 from jaxsurv.dynamic.acceptance import block_rates
-from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.deviance import deviance_information
 from jaxsurv.dynamic.effects import effect_draws
 from jaxsurv.dynamic.kept import Kept
 from jaxsurv.dynamic.subjects import Subjects
 from jaxsurv.errors import InputError
+from jaxsurv.prediction.request import Options
 from jaxsurv.results import tables
-from jaxsurv.results.fit import Fit, checked_times
+from jaxsurv.results.fit import checked_times
+from jaxsurv.results.mapped import MappedFit
+from jaxsurv.results.variation import variation
 
 MOST_FRAILTY_VALUES = 1 << 27  # in one array of draws
 _SUMMARISED_AT_ONCE = 1 << 24
 _SUMMARISED_DRAWS = 4000
 
 
-class DynamicFit(Fit[Definition]):
+class DynamicFit(MappedFit):
     def effect(self, name: str, times: Sequence[float] | float | None = None) -> pd.DataFrame:
         """beta(t), a row for each time; by default, for the end of each interval.
 
-        "baseline" is the log hazard at the covariates' training means.
+        "baseline" is the log hazard at the covariates' training means, with strata for each in turn.
         """
         at = self.definition.cuts[1:] if times is None else checked_times(times)
-        table = tables.summarise(effect_draws(self.definition, self.draws, name, at))
-        table.insert(0, "time", at)
-        return self._marked(table)
+        strata = self.definition.study.stratum if name == "baseline" else None
+        names = self.definition.baseline_names if strata else [name]
+        found = np.array([tables.summarise(effect_draws(self.definition, self.draws, n, at)) for n in names])
+        labels = [{"stratum": strata.levels}] if strata else []
+        return self._marked(tables.labelled(found, *labels, {"time": at}))
+
+    def variation(self, threshold: float = 0.2) -> pd.DataFrame:
+        """Does each `tv()` effect vary? A row for each, with the gap between its highest and lowest values.
+
+        `exceedance` is the probability that this gap, for one `spread` of the covariate, exceeds `threshold`
+        on the log-hazard scale. `change` is the last interval's effect less the first's.
+        """
+        checked = Options.check({"threshold": threshold}).threshold
+        return self._marked(variation(self.definition, self.draws, checked))
 
     def frailty(self, subjects: Sequence[int] | None = None) -> pd.DataFrame:
         """Each subject's frailty Z, on the log-hazard scale. `subjects` are row numbers of `data`."""

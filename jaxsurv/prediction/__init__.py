@@ -1,0 +1,1 @@
+"""Curves, fields and population averages from a fit's draws."""
