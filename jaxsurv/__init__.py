@@ -6,6 +6,9 @@ from jaxsurv import datasets
 from jaxsurv.api.beta_process import BetaProcessModel, partial_likelihood
 from jaxsurv.api.dynamic import Model
 from jaxsurv.api.loading import load
+from jaxsurv.data.graph import Graph
+from jaxsurv.data.graph_sources import read_graph
+from jaxsurv.data.life_tables import population_hazards
 from jaxsurv.dynamic.simulation import Simulation, simulate
 from jaxsurv.errors import ConvergenceWarning, InputError
 from jaxsurv.results.fit import Fit
@@ -15,11 +18,14 @@ __all__ = [
     "BetaProcessModel",
     "ConvergenceWarning",
     "Fit",
+    "Graph",
     "InputError",
     "Model",
     "Simulation",
     "datasets",
     "load",
     "partial_likelihood",
+    "population_hazards",
+    "read_graph",
     "simulate",
 ]

@@ -1,6 +1,7 @@
 """The cuts that divide follow-up into intervals (a, b]."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -13,12 +14,16 @@ MAX_INTERVALS = 1_000
 _SLACK = 1 + 8 * np.finfo(np.float64).eps
 
 
+def is_count(intervals: object) -> TypeGuard[int]:
+    return isinstance(intervals, int | np.integer) and not isinstance(intervals, bool)
+
+
 def make_cuts(
     time: np.ndarray, event: np.ndarray, intervals: int | Sequence[float], weight: np.ndarray | None = None
 ) -> np.ndarray:
     """Float64 cuts from 0 to the end: at event quantiles for a count (ties merge), or those given."""
     time = np.asarray(time, np.float64)
-    if isinstance(intervals, bool) or not isinstance(intervals, int | np.integer):
+    if not is_count(intervals):
         return _checked_cuts(intervals, float(time.max()))
     _check_count(int(intervals))
     event, levels = np.asarray(event, bool), np.arange(1, intervals) / intervals

@@ -9,6 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from jaxsurv.data.cells import label
 from jaxsurv.errors import InputError, quoted
 
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -23,8 +24,14 @@ class Labels:
         self.codes.setflags(write=False)
 
 
-def number_of(label: str) -> Decimal | None:
-    return Decimal(label) if _NUMERAL.fullmatch(label) else None
+def region_label(value: object) -> str:
+    """As written, but for the `.0` that a whole number gains in a column with gaps."""
+    text = label(value)
+    return text.partition(".")[0] if re.fullmatch(r"(0|[1-9][0-9]*)\.0+", text) else text
+
+
+def number_of(text: str) -> Decimal | None:
+    return Decimal(text) if _NUMERAL.fullmatch(text) else None
 
 
 def in_order(labels: Iterable[str]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxsurv.data import ties as coarse
 from jaxsurv.data.design import Design
 from jaxsurv.data.graph import Graph
-from jaxsurv.data.graph_sources import read_graph
+from jaxsurv.data.graph_sources import graph_from
 from jaxsurv.data.labels import Labels
 from jaxsurv.data.outcome import FollowUp, open_ends, read_outcome
 from jaxsurv.data.predictors import PredictorCoding, Predictors, check_identified
@@ -129,8 +129,7 @@ def read_study(
     if not isinstance(ties, Lattice):
         check_choice("ties", ties, coarse.CHOICES)
     columns = SubjectColumns.checked(formula, id=id, weights=weights, background=background)
-    _check_graph_use(formula, graph)
-    regions = None if graph is None else read_graph(graph)
+    regions = _read_regions(formula, graph, encoding)
     complete, dropped = _read_complete(formula, data, columns, design, missing, encoding)
     table = columns.weighted_rows(complete)
     follow_up = read_outcome(formula.outcome, table)
@@ -161,14 +160,15 @@ def read_study(
     )
 
 
-def _check_graph_use(formula: Formula, graph: object) -> None:
-    areal = [f"{term.kind}({term.column})" for term in formula.groups if term.areal]
+def _read_regions(formula: Formula, graph: object, encoding: str | None) -> Graph | None:
+    areal = [term for term in formula.groups if term.areal]
     if areal and graph is None:
         raise InputError(
-            f"{quoted(areal)} needs `graph=`: an edge list, a labelled matrix, a graph file or polygons."
+            f"`{areal[0].kind}()` needs `graph=`: an edge list, a labelled matrix, a graph file or polygons."
         )
     if graph is not None and not areal:
         raise InputError("`graph=` is given, but no term uses it. Add `icar(region)` or `bym2(region)`.")
+    return graph_from(graph, encoding, column=areal[0].column) if areal else None
 
 
 def _read_complete(

@@ -16,7 +16,7 @@ from jaxsurv.data.rows import Table
 from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.spec.expression import Role, clean_name
 
-__all__ = ["Table", "read_table"]
+__all__ = ["Table", "read_content", "read_table"]
 
 _OTHER_FORMATS = {b"PK\x03\x04": "an Excel or zip", b"\xd0\xcf\x11\xe0": "an Excel", b"\x1f\x8b": "a gzip"}
 _NUMERIC_OBJECTS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
@@ -50,26 +50,34 @@ def read_table(
     return replace(table, frame=pd.DataFrame(columns, table.frame.index, copy=False))
 
 
-def _read_file(path: Path, needed: Needed, encoding: str | None) -> tuple[Table, str | None]:
-    """The file's needed columns and, for a text file, its separator."""
+def read_content(path: Path, encoding: str | None) -> bytes | None:
+    """A text file as UTF-8, or None for a Parquet file."""
     try:
         with path.open("rb") as file:
             signature = file.peek(4)[:4]
             if signature == b"PAR1":
-                return Table(_read_parquet(path, needed)), None
+                return None
             for start, kind in _OTHER_FORMATS.items():
                 if signature.startswith(start):
                     raise InputError(
                         f"`{path}` is {kind} file. Save it as CSV or Parquet, or pass a DataFrame."
                     )
-            content = delimited.decode(file.read(), encoding)
+            return delimited.decode(file.read(), encoding)
     except FileNotFoundError:
         beside = [entry.name for entry in path.parent.glob("*")]
         raise InputError(f"There is no file `{path}`.{nearest(path.name, beside)}") from None
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"{quoted([path])} cannot be read: {getattr(error, 'strerror', None) or error}."
-        ) from None
+    except OSError as error:
+        raise InputError(f"{quoted([path])} cannot be read: {error.strerror or error}.") from None
+
+
+def _read_file(path: Path, needed: Needed, encoding: str | None) -> tuple[Table, str | None]:
+    """The file's needed columns and, for a text file, its separator."""
+    content = read_content(path, encoding)
+    if content is None:
+        try:
+            return Table(_read_parquet(path, needed)), None
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"{quoted([path])} cannot be read: {error}.") from None
     header = delimited.find_header(content, needed)
     return Table(
         delimited.read_cells(content, header, _locate(header.names, needed)), "line"

@@ -1,6 +1,7 @@
 """Times that were rounded to a unit, and the windows that they stand for."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -111,7 +112,9 @@ def _coarsest(values: np.ndarray, noise: float) -> float | None:
         multiples = np.rint(values / values[-1] * count).clip(1)
         low, high = ((values - noise) / multiples).max(), ((values + noise) / multiples).min()
         if low <= high:
-            unit = float(np.clip(values[-1] / count, low, high))
+            middle = Fraction((low + high) / 2)  # 1/12 is likelier than 0.08334
+            simple = (float(middle.limit_denominator(10**digits)) for digits in range(5))
+            unit = next((each for each in simple if low <= each <= high), float(middle))
             chance = count * (4 * noise / unit) ** (len(np.unique(multiples)) - 1)
             return unit if chance < _CHANCE else None
     return None

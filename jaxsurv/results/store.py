@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # By family name, what rebuilds a model from its `to_dict()` and its data.
 Families = Mapping[str, Callable[[Any, pd.DataFrame], Described]]
 
-FORMAT = 1
+FORMAT = 2  # 1 lacks the graph, the subjects' columns and grouped ties, and reads as having none
 _DIMENSIONS = ("chain", "draw", "interval", "start", "end")
 
 
@@ -50,6 +50,7 @@ def to_datatree(definition: Described, draws: Draws, verdict: str) -> "xr.DataTr
     }
     study = definition.study
     observed = {"time": study.time, "event": study.event, "start": study.start}
+    observed |= {"left": study.left, "weight": study.weight, "subject_index": study.subject}
     groups = {
         "/": xr.Dataset(attrs=status | {"inference_library": "jaxsurv"}),
         "posterior": xr.Dataset(posterior, both | intervals, status),

@@ -10,8 +10,19 @@ from jaxsurv.errors import InputError, check_choice
 from jaxsurv.spec.options import Checked, FitOptions, Real, Whole
 
 _LARGEST_CONFIG = 1 << 20  # bytes
+_GRAPH_KEYS = ("graph", "graph_label", "graph_regions")
 _OWN_OPTIONS = {
-    "dynamic": ("intervals", "clock", "evolution", "variants"),
+    "dynamic": (
+        "intervals",
+        "clock",
+        "evolution",
+        "variants",
+        "id",
+        "weights",
+        "background",
+        "ties",
+        *_GRAPH_KEYS,
+    ),
     "beta_process": ("link", "kappa", "concentration", "prior_hazard", "centre", "intercept"),
 }
 
@@ -35,6 +46,13 @@ class FitConfig(Checked):
     intervals: Whole | list[Real] = 20
     clock: str = "events"
     evolution: str = "independent"
+    graph: Path | None = None
+    graph_label: str | None = None  # these two are `read_graph`'s `label` and `regions`
+    graph_regions: Path | None = None
+    id: str | None = None
+    weights: str | None = None
+    background: str | None = None
+    ties: str = "auto"
     link: str = "logistic"
     kappa: Real | None = None
     concentration: Real | str = 1.0
@@ -51,6 +69,8 @@ class FitConfig(Checked):
     def _one_source(self) -> Self:
         if (self.data is None) == (self.dataset is None):
             raise ValueError("Give either `data`, the path of a table, or `dataset`, an example's name.")
+        if self.graph is None and (self.graph_label or self.graph_regions):
+            raise ValueError("`graph_label` and `graph_regions` describe a `graph`, and there is none.")
         return self
 
     @model_validator(mode="after")
@@ -67,7 +87,7 @@ class FitConfig(Checked):
     @property
     def model_options(self) -> dict[str, Any]:
         """The model's keyword arguments that were set."""
-        others = {"formula", "data", "dataset", "fit", "model", "variants"}
+        others = {"formula", "data", "dataset", "fit", "model", "variants", *_GRAPH_KEYS[1:]}
         return self.model_dump(exclude=others, exclude_unset=True)
 
 
