@@ -24,11 +24,14 @@ import pandas as pd
 import jaxsurv as js
 from jaxsurv.cli import job
 from jaxsurv.cli.variants import criterion_columns, variant_configs, with_differences
+from jaxsurv.data.subjects import SubjectColumns
 from jaxsurv.data.table import read_table
 from jaxsurv.files import atomic, fingerprint, write_table
 from jaxsurv.progress import INTERRUPTED
 from jaxsurv.spec.config import FitConfig
+from jaxsurv.spec.expression import clean_name
 from jaxsurv.spec.formula import parse_formula
+from jaxsurv.spec.terms import merge_roles
 
 MOST_LEVELS = 10_000
 _RECORD_FILE = "job.json"
@@ -105,9 +108,12 @@ def _by_level(task: Task, by: str | None) -> Iterator[Task]:
         yield task
         return
     config = task.config
-    roles = parse_formula(config.formula).roles
+    columns = SubjectColumns(
+        *(name and clean_name(name) for name in (config.id, config.weights, config.background))
+    )
+    roles = merge_roles([*parse_formula(config.formula).roles.items(), *columns.uses])
     if by in roles:
-        raise js.InputError(f"`{by}` is in the formula, but is constant within each of its levels.")
+        raise js.InputError(f"`{by}` is in the model, but is constant within each of its levels.")
     table = read_table(job.data_of(config), roles | {by: "label"}, config.encoding)
     if config.missing != "drop":
         remedy = 'Fill it in, or set `missing = "drop"` to leave those rows out.'
@@ -184,9 +190,11 @@ def _fit(task: Task) -> dict[str, Any]:
     start, record = time.perf_counter(), task.folder / _RECORD_FILE
     try:
         model = job.build_model(task.config, job.data_of(task.config) if task.rows is None else task.rows)
-        identity = fingerprint(
-            [task.config.model_dump(exclude={"data"}), bool(task.group)], model.definition.study.frame
+        study, settings = (
+            model.definition.study,
+            task.config.model_dump(exclude={"data", "graph", "graph_regions"}),
         )
+        identity = fingerprint([settings, bool(task.group), study.to_dict()], study.frame)
         with suppress(OSError, ValueError, KeyError):
             done = json.loads(record.read_text())
             written = all((task.folder / name).exists() for name in (job.FIT_FILE, job.SUMMARY_FILE))

@@ -20,7 +20,8 @@ def read_config(source: Path, options: dict[str, Any], tables: dict[str, dict[st
     """`source` is a config or a table. `options` and the entries of `tables` override a config's."""
     if source.suffix.lower() == ".toml":
         values = FitConfig.check(read_toml(source) | options, f"{source}: ").model_dump(exclude_unset=True)
-        for table, key in ((values, "data"), (values.get("fit", {}), "checkpoint")):
+        paths = [(values, key) for key in ("data", "graph", "graph_regions")]
+        for table, key in (*paths, (values.get("fit", {}), "checkpoint")):
             if table.get(key):
                 table[key] = source.parent / table[key].expanduser()
     elif "formula" in options:
@@ -36,7 +37,12 @@ def data_of(config: FitConfig) -> object:
 
 def build_model(config: FitConfig, data: object) -> BaseModel:
     family = js.BetaProcessModel if config.model == "beta_process" else js.Model
-    return family(config.formula, data, **config.model_options)
+    options = config.model_options
+    if config.graph and (config.graph_label or config.graph_regions):
+        options["graph"] = js.read_graph(
+            config.graph, label=config.graph_label, regions=config.graph_regions, encoding=config.encoding
+        )
+    return family(config.formula, data, **options)
 
 
 def check_folder(out: Path, data: Path | None = None) -> None:

@@ -9,20 +9,25 @@ import jaxsurv as js
 from jaxsurv.cli import job
 from jaxsurv.errors import nearest
 from jaxsurv.spec.config import FitConfig
+from jaxsurv.spec.formula import parse_formula
 
 
 def variant_configs(path: Path, config: FitConfig) -> dict[str, FitConfig]:
     """A config for each variant, with those of the priors that its model has."""
     configs: dict[str, FitConfig] = {}
-    known, outcomes = set[str](), set[tuple[bytes, bytes]]()
+    known, outcomes = set[str](), set[tuple[bytes, ...]]()
     for name, formula in config.variants.items():
         bare = config.model_copy(update={"formula": formula, "priors": {}, "variants": {}})
         try:
+            if not any(term.areal for term in parse_formula(formula).groups):
+                bare = bare.model_copy(update={"graph": None})
             definition = job.build_model(bare, job.data_of(bare)).definition
         except js.InputError as error:
             raise js.InputError(f"{path}, variant `{name}`: {error}") from None
         known.update(names := definition.priors.names)
-        outcomes.add((definition.study.time.tobytes(), definition.study.event.tobytes()))
+        study = definition.study
+        parts = (study.time, study.event, study.start, study.left)
+        outcomes.add(tuple(b"" if part is None else part.tobytes() for part in parts))
         if len(outcomes) > 1:
             raise js.InputError(
                 f"{path}: the variant `{name}` has another outcome or other rows than the first, so DIC "

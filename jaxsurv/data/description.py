@@ -27,12 +27,15 @@ def _count(number: float, noun: str, plural: str = "") -> str:
 
 
 def _counts(study: Study, sites: Sites | None) -> str:
-    rows, parts = len(study.time), []
+    rows, at_risk, parts = len(study.time), study.total(study.exposure), []
     if study.start is not None or study.subject is not None or study.weight is not None:
         parts.append(_count(rows, "row"))
     if study.start is None or study.subject is not None:  # otherwise a subject may have any number of rows
         parts.append(_count(round(study.share.sum(), 4), "subject"))
-    parts += [_count(study.total(study.event), "event"), f"{study.total(study.exposure):,.6g} time at risk"]
+    parts += [
+        _count(study.total(study.event), "event"),
+        f"{at_risk:,{'.0f' if 1e5 < at_risk < 1e15 else '.6g'}} time at risk",
+    ]
     if sites:
         remote = f" ({sites.remote.sum():,} far from the rest)" if sites.remote.any() else ""
         parts.append(_count(len(sites), "site") + " on the sphere" * sites.spherical + remote)
@@ -62,7 +65,8 @@ def _groups(study: Study, term: GroupTerm) -> str:
     groups, title = study.groups[term.name], f"{term.kind}({term.column})"
     sizes = np.bincount(groups.codes, minlength=len(groups.levels))
     if study.graph is None or not term.areal:
-        return f"{title}: {_count(len(sizes), 'group')} of {sizes.min():,} to {sizes.max():,} rows"
+        least = f"{sizes.min():,} to " if sizes.min() < sizes.max() else ""
+        return f"{title}: {_count(len(sizes), 'group')} of {least}{_count(sizes.max(), 'row')}"
 
     def named(regions: np.ndarray, noun: str) -> str:
         names = listing([groups.levels[k] for k in np.flatnonzero(regions)], 3)

@@ -19,6 +19,7 @@ _SEPARATORS = "\t;|, "  # of those that split as many lines, the first is the le
 _END_NAMES = [("from", "to"), ("source", "target"), ("focal", "neighbor"), ("i", "j")]
 _END_NAMES += [("region", "neighbour"), ("region", "neighbor")]
 _WEIGHT_NAMES = ("weight", "weights", "w")
+_FEW_PAIRS = 5
 _ABSENT = re.compile(r"(?i:n/?a|nan|null|none|<na>|#n/a)|[-.]|\\N")
 
 
@@ -101,6 +102,11 @@ def from_frame(frame: pd.DataFrame, from_file: bool = False) -> Graph:
             "Keep two, or name them `from` and `to`."
         )
     pairs = frame.iloc[:, ends].astype(object)
+    if not end_columns(names) and rows > _FEW_PAIRS and len(pd.unique(pairs.to_numpy().ravel())) == 2 * rows:
+        raise InputError(
+            f"No label occurs twice in {quoted(pairs.columns)}, so this looks like a list of regions. "
+            "Give the edges; if these are they, name the columns `from` and `to`."
+        )
     if weights:
         weight = _numbers(frame.iloc[:, weights], "An edge's weight")[:, 0]
         _refuse_weighted(pd.factorize(pairs.iloc[:, 0])[0][weight > 0], weight[weight > 0])
@@ -142,7 +148,7 @@ def _refuse_lost_zeros(labels: np.ndarray, ends: np.ndarray) -> None:
             if number_of(name) in kept and name not in own:
                 raise InputError(
                     f"One column of the edge list has `{kept[number_of(name)]}` and the other `{name}`. "
-                    "Spell each region in one way, by reading both columns as text."
+                    "Read both columns as text; or, if these are two regions, list each edge both ways."
                 )
 
 

@@ -124,7 +124,8 @@ class PredictorCoding:
                 positions[factor.codes] < 0,
                 f"The graph has no region {quoted(absent)}, which `{term.column}` has",
                 f"Its {len(levels):,} regions are {quoted(levels, 4)}.{nearest(absent[0], levels[:10_000])} "
-                "Regions are joined by label. In an edge list, give an island a row with no neighbour.",
+                "Regions are joined by label. An edge list needs a row for each island, with no neighbour, "
+                "or `js.read_graph(edges, regions=...)`.",
             )
         return Labels(positions[factor.codes], levels)
 
