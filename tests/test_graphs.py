@@ -164,7 +164,7 @@ def test_a_numeral_joins_the_one_region_of_its_value(regions):
 
 
 def test_labels_in_files_stay_as_written(tmp_path):
-    (tmp_path / "edges.csv").write_text("from,to\nNA,007\n007,7\n1.10,1.1\n")
+    (tmp_path / "edges.csv").write_text("from,to\nNA,007\n007,7\n1.10,1.1\nNA,BW\n")
     (tmp_path / "data.csv").write_text("t,d,code\n1.5,1,NA\n2.5,1,007\n3.7,1,7\n4,1,1.10\n5,0,1.1\n6,1,ZA\n")
     with pytest.raises(js.InputError, match="no region `ZA`, which `code` has in line 7"):
         js.Model("Surv(t, d) ~ icar(code)", tmp_path / "data.csv", graph=tmp_path / "edges.csv")

@@ -106,7 +106,7 @@ def _from_mapping(neighbours: Mapping[Any, Any]) -> Graph:
 
 
 def _from_pairs(source: Any) -> Graph:
-    shape = getattr(source, "shape", ())
+    shape: tuple[int, ...] = getattr(source, "shape", ())
     if len(shape) == 2 and shape[0] == shape[1] > 2:
         raise graph_tables.unlabelled_matrix()
     if not _is_list(source):

@@ -48,14 +48,19 @@ def from_text(text: str) -> Graph:
     header, body = rows[first], rows[first + 1 :]
     if widest > 2 and body and all(len(row) == len(header) + 1 and row[-1] for row in body):
         header = ["", *header]  # R leaves out the name of the row labels' column
-    cells = pd.DataFrame([header, *body], dtype=object).fillna("")
+    cells = _padded([header, *body])
     cells = cells.loc[:, (cells != "").any()]
     frame = cells[1:].set_axis(cells.iloc[0].tolist(), axis="columns")
     if named is None and frame.shape[1] == 2:
         numerals = all(number_of(name) is not None for name in frame.columns)
         if numerals or frame.isin(list(frame.columns)).any(axis=None):  # the first row is an edge
-            frame = pd.DataFrame(rows, dtype=object).fillna("")[cells.columns]
+            frame = _padded(rows)[cells.columns]
     return from_frame(frame, from_file=True)
+
+
+def _padded(rows: list[list[str]]) -> pd.DataFrame:
+    width = max(map(len, rows))
+    return pd.DataFrame(np.array([row + [""] * (width - len(row)) for row in rows], object), dtype=object)
 
 
 def _split(text: str) -> list[list[str]]:
@@ -123,7 +128,7 @@ def from_ends(pairs: pd.DataFrame, from_file: bool = False) -> Graph:
     absent = np.array([from_file and bool(_ABSENT.fullmatch(name)) for name in names])
     if all(number_of(name) is not None for name in names[~absent] if name):
         names[absent] = ""
-    merged, labels = pd.factorize(np.where(names == "", None, names))
+    merged, labels = pd.factorize(pd.Series(names, dtype=object).mask(names == "").to_numpy())
     ends = merged[codes].reshape(-1, 2)
     _refuse_lost_zeros(labels, ends)
     edges = ends[(ends >= 0).all(axis=1)]

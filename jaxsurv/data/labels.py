@@ -52,7 +52,7 @@ def join(labels: Sequence[str], known: Sequence[str], subject: str) -> np.ndarra
     for position, text in enumerate(known):
         equal[number_of(text)].append(position)
     equal.pop(None, None)
-    for index in np.flatnonzero(positions < 0):
+    for index in np.flatnonzero(positions < 0).tolist():
         matches = equal.get(number_of(labels[index]), [-1])
         if len(matches) > 1:
             raise InputError(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -111,7 +112,7 @@ def _with_decimal_year(data: object, year: str | None) -> object:
     if not isinstance(data, pd.DataFrame) or year not in data.select_dtypes(["datetime", "datetimetz"]):
         return data
     dates = data[year].dt
-    return data.assign(**{str(year): dates.year + (dates.dayofyear - 1) / (365 + dates.is_leap_year)})
+    return data.assign(**{str(year): dates.year + (dates.day_of_year - 1) / (365 + dates.is_leap_year)})
 
 
 def _yearly_rates(table: Table, name: str, kind: str, per: float, years: float) -> np.ndarray:
@@ -179,7 +180,7 @@ class _Lookup:
             codes.append(positions[factor.codes])
         rates = np.append(self.rates, np.nan)[self.index.get_indexer(pd.MultiIndex.from_arrays(codes))]
         if (gaps := ~np.isfinite(rates)).any():
-            values = [*self.starts.items(), *self.levels.items()]
+            values: list[tuple[str, Any]] = [*self.starts.items(), *self.levels.items()]
             cell = ", ".join(
                 f"{key} {known[code[gaps.argmax()]]}".removesuffix(".0")
                 for (key, known), code in zip(values, codes, strict=True)

@@ -35,7 +35,9 @@ def from_features(collection: Mapping[str, Any], label: str | None, column: str 
 
 
 def _labels(features: Any, label: str | None, column: str | None) -> list[str]:
-    rows = [f["properties"] if isinstance(f.get("properties"), Mapping) else {} for f in features]
+    rows: list[Mapping[str, Any]] = [
+        f["properties"] if isinstance(f.get("properties"), Mapping) else {} for f in features
+    ]
     values = {str(key): [row.get(key) for row in rows] for key in rows[0]}
     ids = [feature.get("id") for feature in features]
     if None not in ids and [str(each) for each in ids] != [str(k) for k in range(len(ids))]:

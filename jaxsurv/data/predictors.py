@@ -176,7 +176,7 @@ def read_coordinates(field: FieldTerm, table: Table) -> np.ndarray:
         return coordinates
     (east, north), (lon, lat) = field.coordinates, coordinates.T
     table.refuse(
-        (np.abs(coordinates) > 360).any(axis=1),
+        np.abs(coordinates).max(axis=1) > 360,
         f"`{east}` and `{north}` are not degrees",
         "If they are projected, leave out `lonlat=True`.",
     )

@@ -15,7 +15,7 @@ def quantiles(
     if weight is None or (weight == 1).all():
         return np.quantile(values, levels, method=method)
     distinct, index = np.unique(values, return_inverse=True)
-    counts = np.cumsum(np.bincount(index, weight))
+    counts: np.ndarray = np.cumsum(np.bincount(index, weight))
     # Weights that sum to little, such as proportions, still stand for a row at each value.
     counts = np.round(counts * max(1, len(distinct) / counts[-1]), 6)
     rank = (counts[-1] - 1) * levels

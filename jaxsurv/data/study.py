@@ -107,7 +107,9 @@ class Study:
             design=Design.from_dict(formula, saved["design"]),
             graph=Graph.from_dict(saved["graph"]) if "graph" in saved else None,
             ties=Lattice(**saved["lattice"]) if "lattice" in saved else "exact",
-            **{option: saved.get(option) for option in asdict(SubjectColumns())},
+            id=saved.get("id"),
+            weights=saved.get("weights"),
+            background=saved.get("background"),
         )
         return replace(study, dropped=saved["dropped"], weightless=saved.get("weightless", 0))
 
