@@ -12,7 +12,8 @@ from jax import Array
 
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.explicit import numpyro_model
-from jaxsurv.dynamic.explicit.joint import Joint, State, require_float64
+from jaxsurv.dynamic.explicit.joint import Joint, require_float64
+from jaxsurv.dynamic.explicit.state import State
 from jaxsurv.dynamic.explicit.unconstrained import Unconstrained
 from jaxsurv.errors import InputError
 from jaxsurv.inference.trace import PARAMETERS
@@ -25,8 +26,8 @@ class Densities:
     """One model with Z and W explicit. It holds NumPy arrays only, so it can be made inside `jit`."""
 
     def __init__(self, definition: Definition) -> None:
-        self.definition, self.joint = definition, Joint.of(definition)
-        self.unconstrained = Unconstrained.of(self.joint)
+        self.definition, self.unconstrained = definition, Unconstrained.of(definition)
+        self.joint = self.unconstrained.joint
 
     def _checked(self, point: Any) -> Array:
         require_float64()
@@ -48,14 +49,13 @@ class Densities:
         for name, shape in self.definition.shapes.items():
             size = shape[0] if shape else 1
             named[name], start = flat[start : start + size].reshape(shape), start + size
-        latents = {"frailty()": state.frailty, "gp()": state.field}
-        return named | {name: values for name, values in latents.items() if values is not None}
+        return named | {term.label: term.values(state) for term in self.joint.terms}
 
     def numpyro_model(self, offset: Any) -> State:
         require_float64()
-        if np.shape(offset) not in ((), subjects := self.joint.event.shape):
+        if np.shape(offset) not in ((), rows := self.definition.study.time.shape):
             raise InputError(
-                f"`offset` must be one number, or one for each of the {subjects[0]:,} rows that the model "
+                f"`offset` must be one number, or one for each of the {rows[0]:,} rows that the model "
                 f"uses, and it has the shape {np.shape(offset)}."
             )
         state = numpyro_model.sample_state(self.definition, self.joint)

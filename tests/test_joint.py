@@ -148,7 +148,7 @@ def test_models_that_lack_blocks(formula, intervals, blocks):
     )
     assert model.joint.blocks == blocks
     state, sweep = model.state(model.initial_point), Sweep(model.joint)
-    scales = np.ones(sum(sweep.counts.values()))
+    scales = np.ones(sum(len(steps) for _, steps in sweep.moves()))
     moved, rates = jax.eval_shape(lambda: sweep(jax.random.key(0), state, jnp.asarray(scales)))
     assert rates.shape == scales.shape
     assert jax.tree.map(np.shape, moved) == jax.tree.map(np.shape, state)

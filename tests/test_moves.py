@@ -78,10 +78,7 @@ def test_field_variance_takes_its_own_sum_of_squares_where_the_appendix_names_th
 
     def both(key):
         sweep, none = Sweep(model.joint), np.zeros(0)
-        field, frailty = (
-            sweep._move_field_variance(key, state, none),
-            sweep._move_frailty_variance(key, state, none),
-        )
+        frailty, field = (sweep._move_variance(term, key, state, none) for term in model.joint.terms)
         return field[0].field_variance, frailty[0].frailty_variance
 
     field, frailty = each_key(both)

@@ -64,6 +64,12 @@ def decay_log_density(decay: Array, hyperprior: Hyperprior) -> Array:
     return _power_log_density(decay, -1, hyperprior)
 
 
+@partial(jax.jit, static_argnums=1)
+def mixing_log_density(mixing: Array, hyperprior: Hyperprior) -> Array:
+    """The log prior of BYM2's structured share of the variance."""
+    return _power_log_density(mixing, 1, hyperprior)
+
+
 class Scores(eqx.Module):
     """Hyperparameters as functions of their priors' normal scores.
 

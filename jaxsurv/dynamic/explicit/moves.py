@@ -1,20 +1,26 @@
 """One sweep of the block sampler of Bastos & Gamerman (2006)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, random
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import log_ndtr, ndtr, ndtri
 
-from jaxsurv.dynamic.explicit.joint import Joint, State
+from jaxsurv.dynamic.explicit.joint import Joint
+from jaxsurv.dynamic.explicit.state import State
+from jaxsurv.dynamic.explicit.terms import Term
+from jaxsurv.dynamic.priors import CORRELATION
 from jaxsurv.inference.metropolis import metropolis
 from jaxsurv.spec.priors import Hyperprior, Prior
 
 Moved = tuple[State, Array]  # with each Metropolis move's acceptance probability
+Move = Callable[[Array, State, Array], Moved]  # of a key, the state and those moves' scales
 
 
 def is_conjugate(hyperprior: Hyperprior) -> bool:
@@ -55,19 +61,31 @@ class Sweep(eqx.Module):
 
     joint: Joint
 
-    @property
-    def counts(self) -> dict[str, int]:
-        """How many Metropolis moves each block has, in the order of the scales. The rest is conjugate."""
-        joint = self.joint
-        counts = {
-            "paths": joint.x.shape[1],
-            "constant": joint.x_constant.shape[1],
-            "walk_variance": len(self.metropolis_walks),
-            "walk_correlation": int(joint.wishart is None),
-            "frailty_variance": int(not (joint.frailty_prior and is_conjugate(joint.frailty_prior))),
-            "field_variance": int(not (joint.field_prior and is_conjugate(joint.field_prior))),
+    def moves(self) -> list[tuple[Move, list[Any]]]:
+        """Each move, with a name for each Metropolis step in it, or the number of its path or column."""
+        joint, observed = self.joint, self.joint.observed
+        paths, columns = observed.x.shape[1], observed.x_constant.shape[1]
+        of_block: dict[str, tuple[Move, list[Any]]] = {
+            "paths": (self._move_paths, list(range(paths))),
+            "constant": (self._move_constant, list(range(paths, paths + columns))),
+            "walk_variance": (
+                self._move_walk_variance,
+                [joint.walk_priors[k].name for k in self.metropolis_walks],
+            ),
+            "walk_correlation": (self._move_walk_correlation, [] if joint.wishart else [CORRELATION]),
         }
-        return {block: counts.get(block, 1) for block in joint.blocks}
+        moves = [of_block[block] for block in joint.blocks if block in of_block]
+        for term in joint.terms:
+            moves.append((partial(self._move_values, term), [term.label]))
+            moves.append(
+                (
+                    partial(self._move_variance, term),
+                    [] if is_conjugate(term.sd_prior) else [term.sd_prior.name],
+                )
+            )
+            if term.shape_prior:
+                moves.append((partial(self._move_shape, term), [term.shape_prior.name]))
+        return moves
 
     def log_density(self, state: State) -> Array:
         return self.joint.log_density(state)
@@ -76,25 +94,28 @@ class Sweep(eqx.Module):
         return self.joint.report(state)
 
     def __call__(self, key: Array, state: State, scales: Array) -> Moved:
-        rates, start = [], 0
-        for block_key, (block, count) in zip(
-            random.split(key, len(self.counts)), self.counts.items(), strict=True
-        ):
-            state, rate = getattr(self, f"_move_{block}")(block_key, state, scales[start : start + count])
+        rates, start, moves = [], 0, self.moves()
+        for move_key, (move, steps) in zip(random.split(key, len(moves)), moves, strict=True):
+            state, rate = move(move_key, state, scales[start : start + len(steps)])
             rates.append(rate)
-            start += count
+            start += len(steps)
         return state, jnp.hstack(rates)
 
     def _step(
-        self, key: Array, state: State, block: str, colour: Callable[[Array], Array], index: Any = None
+        self,
+        key: Array,
+        state: State,
+        block: str,
+        colour: Callable[[Array], Array],
+        index: Any = None,
+        shape: tuple[int, ...] = (),
     ) -> Moved:
-        """A symmetric proposal: the current value plus `colour` of standard normal noise."""
-        value = getattr(state, block) if index is None else getattr(state, block)[index]
+        """A symmetric proposal: the value plus `colour` of standard normal noise of its shape, or `shape`."""
         value, rate = metropolis(
             key,
-            value,
+            state.part(block, index),
             self.joint.full_conditional(block, state, index),
-            lambda key, current: current + colour(random.normal(key, current.shape)),
+            lambda key, current: current + colour(random.normal(key, shape or current.shape)),
         )
         return state.replaced(block, value, index), rate
 
@@ -116,7 +137,7 @@ class Sweep(eqx.Module):
         """A path's proposal has its prior's covariance Lambda_k^-1, so it is itself a random walk."""
         sds = self._first_sds()[: len(scales), None]
         if self.joint.walk_priors:
-            variance = state.walk_variance
+            variance = self.joint.by_path(state.walk_variance)
             if self.joint.correlation:
                 variance = variance / jnp.diagonal(jnp.linalg.inv(state.walk_correlation))
             sds = jnp.hstack([sds, jnp.sqrt(variance[:, None] * self.joint.ticks)])
@@ -129,7 +150,7 @@ class Sweep(eqx.Module):
         conditional = self.joint.full_conditional(block, state, index)
         log_value, rate = metropolis(
             key,
-            jnp.log(getattr(state, block) if index is None else getattr(state, block)[index]),
+            jnp.log(state.part(block, index)),
             lambda log_value: conditional(jnp.exp(log_value)) + log_value,
             lambda key, current: current + scale * random.normal(key),
         )
@@ -148,7 +169,8 @@ class Sweep(eqx.Module):
         keys, others = random.split(key, len(steps)), self.metropolis_walks
         for k, prior in enumerate(joint.walk_priors):
             if k not in others:
-                variance = draw_variance(keys[k], prior, len(joint.ticks), steps[k] @ steps[k])
+                own = steps[np.equal(joint.walk_of_path, k)]
+                variance = draw_variance(keys[k], prior, own.size, jnp.sum(own**2))
                 state = state.replaced("walk_variance", variance, k)
         if not others:
             return state, jnp.zeros(0)
@@ -176,33 +198,28 @@ class Sweep(eqx.Module):
 
         return self._step(key, state, "walk_correlation", symmetric)
 
-    def _move_frailty(self, key: Array, state: State, scales: Array) -> Moved:
-        sd = scales[0] * jnp.sqrt(state.frailty_variance)
-        return self._step(key, state, "frailty", lambda noise: sd * noise)
+    def _move_values(self, term: Term, key: Array, state: State, scales: Array) -> Moved:
+        sd, blocks = scales[0] * jnp.sqrt(term.variance(state)), term.blocks
 
-    def _move_field(self, key: Array, state: State, scales: Array) -> Moved:
-        sd, root = scales[0] * jnp.sqrt(state.field_variance), self.joint.field_root(state.decay)
-        return self._step(key, state, "field", lambda noise: sd * (root @ noise))
+        def colour(noise: Array) -> Array:
+            return sd * term.structure.colour(noise, term.shape(state))
 
-    def _move_frailty_variance(self, key: Array, state: State, scales: Array) -> Moved:
+        return self._step(key, state, blocks.values, colour, blocks.key, (term.structure.rank,))
+
+    def _move_variance(self, term: Term, key: Array, state: State, scales: Array) -> Moved:
         if len(scales):
-            return self._move_on_log(key, state, "frailty_variance", scales[0])
-        assert self.joint.frailty_prior is not None
-        variance = draw_variance(
-            key, self.joint.frailty_prior, len(state.frailty), state.frailty @ state.frailty
+            return self._move_on_log(key, state, term.blocks.variance, scales[0], term.blocks.key)
+        variance = draw_variance(key, term.sd_prior, term.structure.rank, term.squares(state))
+        return state.replaced(term.blocks.variance, variance, term.blocks.key), jnp.zeros(0)
+
+    def _move_shape(self, term: Term, key: Array, state: State, scales: Array) -> Moved:
+        block, index = term.blocks.shape, term.blocks.key
+        assert block and term.shape_prior
+        if not term.has_range:
+            return self._move_on_log(key, state, block, scales[0], index)
+        conditional, sd = (
+            self.joint.full_conditional(block, state, index),
+            scales[0] / term.shape_prior.typical,
         )
-        return state._replace(frailty_variance=variance), jnp.zeros(0)
-
-    def _move_field_variance(self, key: Array, state: State, scales: Array) -> Moved:
-        if len(scales):
-            return self._move_on_log(key, state, "field_variance", scales[0])
-        assert self.joint.field_prior is not None
-        squares = jnp.sum(solve_triangular(self.joint.field_root(state.decay), state.field, lower=True) ** 2)
-        variance = draw_variance(key, self.joint.field_prior, len(state.field), squares)
-        return state._replace(field_variance=variance), jnp.zeros(0)
-
-    def _move_decay(self, key: Array, state: State, scales: Array) -> Moved:
-        assert self.joint.range_prior is not None
-        sd = scales[0] / self.joint.range_prior.typical
-        decay, rate = move_decay(key, state.decay, self.joint.full_conditional("decay", state), sd)
-        return state._replace(decay=decay), rate
+        decay, rate = move_decay(key, term.shape(state), conditional, sd)
+        return state.replaced(block, decay, index), rate

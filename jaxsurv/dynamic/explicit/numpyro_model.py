@@ -9,26 +9,29 @@ from numpyro import distributions as dist
 from jaxsurv.blocks.correlation import correlation_log_density
 from jaxsurv.blocks.hyperparameters import distribution
 from jaxsurv.dynamic.definition import Definition
-from jaxsurv.dynamic.explicit.joint import Joint, State
-from jaxsurv.dynamic.explicit.unconstrained import Noise, non_centred
+from jaxsurv.dynamic.explicit.joint import Joint
+from jaxsurv.dynamic.explicit.state import State
+from jaxsurv.dynamic.explicit.unconstrained import noise_sizes, non_centred
 
 
 def sample_state(definition: Definition, joint: Joint) -> State:
     """A sample site for each prior. One on a parameter that the fit reports takes that parameter's name."""
-    stated = [
+    (baseline, prior), *effects = definition.priors.first.items()
+    strata = [len(definition.baseline_names)] if definition.study.stratum else []
+    stated = [numpyro.sample(f"{baseline}.first", distribution(prior).expand(strata).to_event())]
+    stated += [
         numpyro.sample(name if name in definition.constant_names else f"{name}.first", distribution(prior))
-        for name, prior in definition.priors.first.items()
+        for name, prior in effects
     ]
-    first = jnp.linalg.solve(joint.first.matrix, jnp.stack(stated))
+    first = jnp.linalg.solve(joint.first.matrix, jnp.hstack(stated))
     log_hypers = jnp.array(
         [jnp.log(numpyro.sample(h.stated_on, distribution(h.prior))) / h.power for h in joint.hyperpriors]
     )
-    sizes = Noise.sizes(joint)
     noise = [
         numpyro.sample(f"{name}.standard", dist.Normal().expand([size]).to_event(1)) if size else None
-        for name, size in zip(("walk", "frailty", "gp"), sizes, strict=True)
+        for name, size in zip(["walk", *(term.name for term in joint.terms)], noise_sizes(joint), strict=True)
     ]
-    return non_centred(joint, first, log_hypers, _sample_root(definition, joint, log_hypers), Noise(*noise))
+    return non_centred(joint, first, log_hypers, _sample_root(definition, joint, log_hypers), noise)
 
 
 def _sample_root(definition: Definition, joint: Joint, log_hypers: Any) -> Any:
@@ -39,7 +42,7 @@ def _sample_root(definition: Definition, joint: Joint, log_hypers: Any) -> Any:
         return numpyro.sample("walk.root", dist.LKJCholesky(prior.walks, *evolution.arguments))
     # LKJ(1) is flat, and the factor is what the inverse Wishart adds to its variances' margins.
     root = numpyro.sample("walk.root", dist.LKJCholesky(prior.walks, 1.0))
-    numpyro.factor("walk.covariance", correlation_log_density(root, log_hypers[: prior.walks], prior))
+    numpyro.factor("walk.covariance", correlation_log_density(root, joint.by_path(log_hypers), prior))
     return root
 
 

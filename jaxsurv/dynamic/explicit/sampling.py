@@ -11,8 +11,8 @@ from jaxsurv.dynamic.acceptance import statistic_name
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.explicit.joint import Joint
 from jaxsurv.dynamic.explicit.moves import Sweep
-from jaxsurv.dynamic.explicit.unconstrained import Noise, Unconstrained
-from jaxsurv.dynamic.priors import CORRELATION
+from jaxsurv.dynamic.explicit.terms import FRAILTY
+from jaxsurv.dynamic.explicit.unconstrained import Unconstrained
 from jaxsurv.dynamic.random_terms import watched_units
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.gibbs import Gibbs
@@ -32,9 +32,9 @@ _MOST_BATCHED_SITES = 16
 def sample(definition: Definition, options: FitOptions, stages: Stages) -> tuple[Definition, Draws]:
     with jax.enable_x64(True):
         stages.enter("set-up")
-        target = Unconstrained.of(Joint.of(definition))
+        target = Unconstrained.of(definition)
         plan = Plan.choose(_needs(definition, target), options.chains, options.draws)
-        if plan.on_cpu and Noise.sizes(target.joint).field > _MOST_BATCHED_SITES:
+        if plan.on_cpu and max(_sites(target.joint), default=0) > _MOST_BATCHED_SITES:
             plan = replace(plan, chains_at_once=1)
         session = Session(definition, options, plan, stages)
         prepared = session.prepare(lambda: _labels(definition, target.joint))
@@ -42,14 +42,19 @@ def sample(definition: Definition, options: FitOptions, stages: Stages) -> tuple
         return definition, session.run(prepared, partial(start, target))
 
 
+def _sites(joint: Joint) -> list[int]:
+    """For each field."""
+    return [term.structure.units for term in joint.terms if term.has_range]
+
+
 def _needs(definition: Definition, target: Unconstrained) -> Needs:
     joint = target.joint
-    table, covariance = 8 * joint.exposure.size, 8 * Noise.sizes(joint).field ** 2
+    table, covariance = 8 * joint.observed.cells, 8 * sum(count**2 for count in _sites(joint))
     return Needs(
-        rows=len(joint.x),
+        rows=len(joint.observed.x),
         row_data=0,  # rows are never dealt out to devices
         row_work=1,
-        shared=table + covariance + joint.x.nbytes + joint.x_constant.nbytes,
+        shared=sum(leaf.nbytes for leaf in jax.tree.leaves(joint)),
         chain_state=8 * 40 * sum(target.sizes),
         chain_work=6 * table + 10 * covariance,
         draw=8 * len(flat_names(definition.shapes)),
@@ -58,13 +63,16 @@ def _needs(definition: Definition, target: Unconstrained) -> Needs:
 
 def _labels(definition: Definition, joint: Joint) -> Prepared:
     """Neither sampler has a set-up worth keeping, so a checkpoint holds only these and the seed."""
-    sizes = Noise.sizes(joint)
-    units = {"frailty": sizes.frailty, "gp": sizes.field}
-    watched = [f"{name}[{unit}]" for name, count in units.items() for unit in watched_units(count)]
-    if not joint.kernel:
-        return Prepared(None, None, watched, {}, {}, {})
-    method = {"description": f"exact at {sizes.field:,} sites"}
-    return Prepared(None, None, watched, {"gp": definition.sites.coordinates}, {"gp": method}, {})
+    watched, places, methods = [], {}, {}
+    for term in joint.terms:
+        name, units = term.name, term.structure.units
+        watched += [f"{name}[{unit}]" for unit in watched_units(units)]
+        if name != FRAILTY:
+            places[name] = (
+                definition.sites.coordinates if term.has_range else np.arange(float(units))[:, None]
+            )
+            methods[name] = {"description": f"exact at {units:,} {'sites' if term.has_range else 'levels'}"}
+    return Prepared(None, None, watched, places, methods, {})
 
 
 def _start_nuts(target: Unconstrained, _: Prepared, plan: Plan, seed: int) -> Sampler:
@@ -76,19 +84,8 @@ def _start_gibbs(
 ) -> Sampler:
     joint, sweep = target.joint, Sweep(target.joint)
     states = target.starts(plan.chains, seed)[1]
-    labels = {
-        "paths": definition.path_names,
-        "constant": definition.constant_names,
-        "walk_variance": [joint.walk_priors[k].name for k in sweep.metropolis_walks],
-        "walk_correlation": [CORRELATION],
-        "frailty": ["frailty()"],
-        "frailty_variance": ["frailty.sd"],
-        "field": ["gp()"],
-        "field_variance": ["gp.sd"],
-        "decay": ["gp.range"],
-    }
-    statistics = [
-        statistic_name(name) for block, count in sweep.counts.items() for name in labels[block][:count]
-    ]
-    work = 2 * len(statistics) * joint.exposure.size + Noise.sizes(joint).field ** 3 / 20
+    coefficients = [*definition.path_names, *definition.constant_names]
+    steps = [step for _, steps in sweep.moves() for step in steps]
+    statistics = [statistic_name(coefficients[step] if isinstance(step, int) else step) for step in steps]
+    work = 2 * len(statistics) * joint.observed.cells + sum(count**3 for count in _sites(joint)) / 20
     return Gibbs(sweep, states, statistics, int(np.clip(_DRAW_WORK / work, 1, MOST_SWEEPS)), plan, seed)

@@ -1,7 +1,8 @@
 """The explicit model in non-centred coordinates: one flat vector with no constraint."""
 
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,63 +12,64 @@ from jax import Array
 
 from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.walk import first_log_density
-from jaxsurv.dynamic.explicit.joint import Joint, State
+from jaxsurv.dynamic.definition import Definition
+from jaxsurv.dynamic.explicit.joint import Joint
+from jaxsurv.dynamic.explicit.state import State
 
 
-class Noise(NamedTuple):
-    """The Gaussian blocks, each standard normal under the prior. Those that the model lacks are empty."""
-
-    steps: Any  # (path * (intervals - 1),)
-    frailty: Any
-    field: Any
-
-    @classmethod
-    def sizes(cls, joint: Joint) -> "Noise":
-        subjects, paths = joint.x.shape
-        frailties, sites = subjects if joint.frailty_prior else 0, len(joint.distance) if joint.kernel else 0
-        return cls(paths * len(joint.ticks), frailties, sites)
+def noise_sizes(joint: Joint) -> list[int]:
+    """The Gaussian blocks, each standard normal under the prior: the walks' steps, then each term."""
+    return [joint.observed.x.shape[1] * len(joint.ticks), *(term.structure.rank for term in joint.terms)]
 
 
-def non_centred(joint: Joint, first: Array, log_hypers: Array, root: Array | None, noise: Noise) -> State:
+def non_centred(
+    joint: Joint, first: Array, log_hypers: Array, root: Array | None, noise: Sequence[Any]
+) -> State:
     """`log_hypers` follow `Priors.hypers`, and `root` is the Cholesky factor of any correlations."""
-    count = joint.x.shape[1]
+    count = joint.observed.x.shape[1]
     state = State(first[:count, None], first[count:])
     if joint.walk_priors:
-        sd, steps = jnp.exp(log_hypers[:count]), noise.steps.reshape(count, -1) * jnp.sqrt(joint.ticks)
-        steps = sd[:, None] * (steps if root is None else root @ steps)
+        sd = jnp.exp(log_hypers[: len(joint.walk_priors)])
+        steps = noise[0].reshape(count, -1) * jnp.sqrt(joint.ticks)
+        steps = joint.by_path(sd)[:, None] * (steps if root is None else root @ steps)
         state = state._replace(
             paths=jnp.cumsum(jnp.hstack([state.paths, steps]), axis=1),
             walk_variance=sd**2,
             walk_correlation=None if root is None else root @ root.T,
         )
-    if joint.frailty_prior:
-        sd = jnp.exp(log_hypers[len(joint.walk_priors)])
-        state = state._replace(frailty=sd * noise.frailty, frailty_variance=sd**2)
-    if joint.kernel:
-        sd, decay = jnp.exp(log_hypers[-2]), jnp.exp(-log_hypers[-1])
-        field = sd * (joint.field_root(decay) @ noise.field)
-        state = state._replace(field=field, field_variance=sd**2, decay=decay)
+    named = {prior.name: log_hypers[k] for k, prior in enumerate(joint.hyperpriors)}
+    for term, standard in zip(joint.terms, noise[1:], strict=True):
+        state = term.placed(state, named, standard)
     return state
 
 
 class Unconstrained(eqx.Module):
-    """A point holds the first values, the hyperparameters' scores, the correlations and the `Noise`."""
+    """A point holds the first values, the hyperparameters' scores, the correlations and the noise."""
 
     joint: Joint
     scores: Scores
     origin: Any  # the first values at a point of zeros: the crude rate, and no effects
     scale: Any  # of the first values
+    events: Any
+    frailty_order: Any  # so that a point means the same whatever the order of the rows; None without Z
 
     @classmethod
-    def of(cls, joint: Joint) -> "Unconstrained":
-        scale = np.r_[1, 1 / np.hstack([joint.x[:, 1:], joint.x_constant]).std(0)]
-        origin = np.r_[np.log(joint.event.sum() / joint.exposure.sum()), np.zeros(len(scale) - 1)]
-        return cls(joint, Scores.of(joint.hyperpriors), origin, scale)
+    def of(cls, definition: Definition) -> "Unconstrained":
+        joint, study, baselines = Joint.of(definition), definition.study, len(definition.baseline_names)
+        sds = definition.scaling.sd
+        return cls(
+            joint,
+            Scores.of(joint.hyperpriors),
+            origin=np.r_[np.full(baselines, definition.log_rate), np.zeros(len(sds))],
+            scale=np.r_[np.ones(baselines), 1 / sds[np.argsort(~definition.varying, kind="stable")]],
+            events=np.asarray(study.total(study.event)),
+            frailty_order=joint.observed.copies.ranks(study) if definition.formula.frailty else None,
+        )
 
     @property
     def sizes(self) -> list[int]:
         correlations = self.joint.correlation.size if self.joint.correlation else 0
-        return [len(self.origin), self.scores.size, correlations, *Noise.sizes(self.joint)]
+        return [len(self.origin), self.scores.size, correlations, *noise_sizes(self.joint)]
 
     @property
     def initial_point(self) -> np.ndarray:
@@ -76,10 +78,10 @@ class Unconstrained(eqx.Module):
 
     def starts(self, count: int, seed: int) -> tuple[np.ndarray, State]:
         """Dispersed points for `count` chains, and their states. The Gaussian blocks follow their priors."""
-        spread = np.repeat([0.3, 0.4, 0.4, 1, 1, 1], self.sizes)
+        spread = np.repeat([0.3, 0.4, 0.4, *np.ones(len(self.sizes) - 3)], self.sizes)
         offsets = spread * np.random.default_rng(seed).normal(size=(count, len(spread)))
-        events = self.joint.event.sum()
-        lowest = events * (self.origin[0] - 1) - 2 * events - 20  # well below the crude rate's log likelihood
+        at_crude_rate = self._states(self.initial_point + 0 * offsets)[1][0]
+        lowest = float(at_crude_rate - 2 * self.events - 20)
         for _ in range(60):
             states, log_likelihoods = jax.device_get(self._states(points := self.initial_point + offsets))
             # A wide prior gives hazards so absurd that no chain finds its way back.
@@ -100,9 +102,11 @@ class Unconstrained(eqx.Module):
         log_hypers, log_prior = self.scores(scores)
         log_prior += first_log_density(first, self.joint.first) - sum(each @ each for each in noise) / 2
         if correlation := self.joint.correlation:
-            root, correlation_density = correlation(log_hypers[: correlation.walks], angles)
+            root, correlation_density = correlation(self.joint.by_path(log_hypers), angles)
             log_prior += correlation_density
-        return non_centred(self.joint, first, log_hypers, root, Noise(*noise)), log_prior
+        if self.frailty_order is not None:  # Z is the first term
+            noise[1] = noise[1][self.frailty_order]
+        return non_centred(self.joint, first, log_hypers, root, noise), log_prior
 
     @jax.jit
     def state(self, point: Array) -> State:
