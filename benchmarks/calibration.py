@@ -1,7 +1,8 @@
 """Simulation-based calibration (Talts et al. 2018): python -m benchmarks.calibration
 
 Parameters are drawn from the prior and data from them. If a sampler is right, each true value's rank among
-its posterior draws is uniform. The simulation shares no code with the densities but the kernel.
+its posterior draws is uniform. `js.simulate` shares no code with the densities but the kernel, and
+`benchmarks.studies` shares none.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import pandas as pd
 from scipy import stats
 
 import jaxsurv as js
+from benchmarks import studies
 from benchmarks.harness import publish
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic import engine
@@ -28,9 +30,12 @@ from jaxsurv.spec.options import FitOptions
 
 FORMULA = "Surv(time, status) ~ tv(a) + b + frailty() + gp(x, y)"
 INTERVALS, CHAINS, KEPT = 4, 4, 5  # KEPT draws from each chain
+THINNING = 5  # the engine's transitions between them
 RANKS = CHAINS * KEPT  # one draw is dropped, so that there are this many possible ranks
 LEVEL = 0.01  # the chance that a correct sampler fails a run
 SUBJECTS = np.array([0, -1])  # whose Z and W are ranked: the first shares its site
+
+Pairs = dict[str, tuple[np.ndarray, float]]  # each quantity's draws and true value
 
 FIRST = {"baseline": "normal(0, 0.5)", "a": "normal(0, 0.5)", "b": "normal(0, 0.5)"}
 USUAL = {
@@ -48,23 +53,37 @@ PAPER = {
 }
 
 
+# For the designs: a prior for each parameter that `studies.simulate` asks for, by how its name ends.
+ENDINGS = {
+    "walk_sd": ("half_normal(0.5)", stats.halfnorm(scale=0.5)),
+    ".sd": ("exponential(2)", stats.expon(scale=1 / 2)),
+    ".mixing": ("beta(2, 2)", stats.beta(2, 2)),
+    ".range": ("loguniform(300, 1500)", stats.loguniform(300, 1500)),  # km
+    "": ("normal(0, 0.5)", stats.norm(0, 0.5)),
+}
+
+
 @dataclass(frozen=True)
 class Experiment:
     subjects: int
     sites: int
     paper: bool  # the paper's priors and a full U, in place of the usual ones
     sampler: str = "hmc"
-    thinning: int = 5
+    thinning: int = THINNING
     knots: int | None = None
     planted: bool = False  # the fit takes the prior of sigma_Z^2 for that of sigma_Z
 
 
-EXPERIMENTS = {
+EXPERIMENTS: dict[str, Experiment | studies.Shape] = {
     "engine": Experiment(60, 48, paper=False),
     "knots": Experiment(60, 48, paper=False, knots=24),
     "engine-paper": Experiment(24, 8, paper=True),
     "gibbs": Experiment(24, 8, paper=True, sampler="gibbs", thinning=12),
     "planted": Experiment(24, 8, paper=True, planted=True),
+    "histories": studies.Shape(("entry", "changing", "recurrent", "frailty", "strata", "offset"), 40),
+    "windows": studies.Shape(("interval", "spline", "frailty", "shared", "icar"), 55),
+    "registry": studies.Shape(("grouped", "weights", "background", "bym2"), 200),
+    "globe": studies.Shape(("entry", "background", "frailty", "field", "by", "lonlat"), 60),
 }
 
 
@@ -119,19 +138,48 @@ def fit(experiment: Experiment, simulation: js.Simulation, seed: int) -> tuple[D
     return sampling.sample(model.definition, options, Stages())
 
 
-def replicate(experiment: Experiment, seed: int) -> dict[str, int]:
-    """Each quantity's rank: how many of RANKS - 1 nearly independent draws lie below its true value."""
-    random = np.random.default_rng([seed, 1])
-    simulation, truth = simulate(experiment, random)
-    definition, draws = fit(experiment, simulation, seed)
-    kept = Kept.of(draws)[experiment.thinning - 1 :: experiment.thinning][1:]
-    pairs = {}
+def _ranked(draws: Draws, thinning: int, truth: dict[str, Any]) -> tuple[Kept, Pairs]:
+    """RANKS - 1 nearly independent draws, and each parameter's beside its true value."""
+    kept, pairs = Kept.of(draws)[thinning - 1 :: thinning][1:], {}
     for name, values in kept.parameters.items():
         if values.ndim == 1:
             pairs[name] = values, truth[name]
         else:
             pairs |= {f"{name}[{j + 1}]": (values[:, j], truth[name][j]) for j in (0, INTERVALS - 1)}
+    return kept, pairs
 
+
+def study_from_prior(shape: studies.Shape, random: np.random.Generator) -> studies.Study:
+    """Its problem has the priors that the truth was drawn from."""
+    priors = {}
+
+    def from_prior(name: str) -> float:
+        text, law = next(pair for ending, pair in ENDINGS.items() if name.endswith(ending))
+        priors[name] = text
+        return law.rvs(random_state=random)
+
+    study = studies.simulate(shape, from_prior, random)
+    return study._replace(problem=study.problem | {"priors": priors})
+
+
+def _design_pairs(shape: studies.Shape, seed: int, random: np.random.Generator) -> Pairs:
+    study, options = (
+        study_from_prior(shape, random),
+        FitOptions(seed=seed, chains=CHAINS, draws=KEPT * THINNING),
+    )
+    definition, draws = engine.sample(js.Model(**study.problem).definition, options, Stages())
+    kept, pairs = _ranked(draws, THINNING, study.truth)
+    at_rows = terms_at_rows(definition, draws.latents)
+    for name, true in study.terms.items():
+        values = kept.latents[name] @ at_rows[name].matrix.T
+        pairs |= {f"{name} at row {row}": (values[:, row], true[row]) for row in (0, 1)}
+    return pairs
+
+
+def _block_pairs(experiment: Experiment, seed: int, random: np.random.Generator) -> Pairs:
+    simulation, truth = simulate(experiment, random)
+    definition, draws = fit(experiment, simulation, seed)
+    kept, pairs = _ranked(draws, experiment.thinning, truth)
     rows = SUBJECTS % experiment.subjects
     (hazards,) = Subjects(definition, draws).hazards(kept, rows)
     frailty = hazards.draw_frailty(random)
@@ -145,6 +193,13 @@ def replicate(experiment: Experiment, seed: int) -> dict[str, int]:
     for k, row in enumerate(rows):
         pairs[f"Z[{row + 1}]"] = frailty[:, k], truth["frailty"][row]
         pairs[f"W[{row + 1}]"] = field[:, k], truth["gp"][row]
+    return pairs
+
+
+def replicate(experiment: Experiment | studies.Shape, seed: int) -> dict[str, int]:
+    """Each quantity's rank: how many draws lie below its true value."""
+    paired = _block_pairs if isinstance(experiment, Experiment) else _design_pairs
+    pairs = paired(experiment, seed, np.random.default_rng([seed, 1]))
     return {name: int(np.sum(values < true)) for name, (values, true) in pairs.items()}
 
 
@@ -166,7 +221,7 @@ def uniformity(ranks: np.ndarray) -> float:
     return float((1 + np.sum(null <= _extremity(np.bincount(ranks, minlength=RANKS)))) / (1 + len(null)))
 
 
-def calibrate(experiment: Experiment, replicates: int) -> dict[str, Any]:
+def calibrate(experiment: Experiment | studies.Shape, replicates: int) -> dict[str, Any]:
     """It passes if no quantity's p-value is below LEVEL, after Bonferroni's correction."""
     ranks = pd.DataFrame(replicate(experiment, seed) for seed in range(replicates))
     p_values = ranks.apply(lambda column: uniformity(column.to_numpy()))
@@ -193,7 +248,7 @@ def main() -> None:
             float_format="{:.2g}".format, na_rep="-"
         )
     )
-    sys.exit(any(row["uniform"] == EXPERIMENTS[name].planted for name, row in rows.items()))
+    sys.exit(any(row["uniform"] == (name == "planted") for name, row in rows.items()))
 
 
 if __name__ == "__main__":

@@ -136,7 +136,8 @@ def assert_same_posterior(first, second):
         draws = [
             np.log(a) if name.endswith(("sd", "range")) else a for name, a in of.draws.parameters.items()
         ]
-        values = np.concatenate([*map(np.atleast_3d, draws), of.draws.latents["gp"].values], axis=2)
+        latents = [of.draws.latents[name].values for name in first.draws.latents]
+        values = np.concatenate([*map(np.atleast_3d, draws), *latents], axis=2)
         values = np.concatenate([values, np.abs(values - values.mean((0, 1)))], axis=2)
         return values.mean((0, 1)), values.var((0, 1)) / diagnose(values).ess_bulk
 
