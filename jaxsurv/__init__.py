@@ -6,11 +6,13 @@ from jaxsurv import datasets
 from jaxsurv.api.beta_process import BetaProcessModel, partial_likelihood
 from jaxsurv.api.dynamic import Model
 from jaxsurv.api.loading import load
+from jaxsurv.api.validation import cross_validate
 from jaxsurv.data.graph import Graph
 from jaxsurv.data.graph_sources import read_graph
 from jaxsurv.data.life_tables import population_hazards
 from jaxsurv.dynamic.simulation import Simulation, simulate
 from jaxsurv.errors import ConvergenceWarning, InputError
+from jaxsurv.results.comparison import compare
 from jaxsurv.results.fit import Fit
 
 __version__ = version("jaxsurv")
@@ -22,6 +24,8 @@ __all__ = [
     "InputError",
     "Model",
     "Simulation",
+    "compare",
+    "cross_validate",
     "datasets",
     "load",
     "partial_likelihood",

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxsurv as js
-from jaxsurv.dynamic import deviance, subjects
-from jaxsurv.dynamic.subjects import Hazards
+from jaxsurv.dynamic import subjects
+from jaxsurv.dynamic.hazards import Hazards
 from jaxsurv.numerics.frailty_draws import draw_frailty
-from jaxsurv.results import dynamic as results
+from jaxsurv.results import assessed
+from jaxsurv.results import frailties as results
 
 
 @settings(max_examples=40)
@@ -81,7 +82,7 @@ def test_bad_requests_are_refused(monkeypatch):
 
 def test_dic_equals_quadrature(monkeypatch):
     fit = paper.fit()
-    monkeypatch.setattr(deviance, "MOST_DRAWS", 7)
+    monkeypatch.setitem(assessed.SCORED_DRAWS, "dynamic", 7)
     monkeypatch.setattr(subjects, "VALUES_AT_ONCE", 24)
     count, outcome = np.prod(fit.draws.shape), (fit.data["time"].to_numpy(), fit.data["status"].to_numpy())
     used = list(range(0, count, -(-count // 7)))

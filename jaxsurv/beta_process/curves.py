@@ -51,25 +51,27 @@ class JumpSums:
         return np.sum(self.weights * self.shared[counts], axis=1) + own
 
 
-def _log_losses(path: Path, risks: Risks) -> JumpSums:
+def log_losses(path: Path, risks: Risks) -> JumpSums:
     return JumpSums(path, risks, _LOG_OF_SURVIVING if risks.thinning else _IDENTITY)
+
+
+def hazard_sums(path: Path, risks: Risks) -> JumpSums:
+    return JumpSums(path, risks, _IDENTITY if risks.thinning else _CHANCE_OF_FAILING)
 
 
 def survival(path: Path, risks: Risks, times: np.ndarray) -> np.ndarray:
     """The product integral of 1 - dA_j, by (subject, time)."""
-    return np.exp(-_log_losses(path, risks).common(path.jumps_by(times)))
+    return np.exp(-log_losses(path, risks).common(path.jumps_by(times)))
 
 
 def cumulative_hazard(path: Path, risks: Risks, times: np.ndarray) -> np.ndarray:
     """The sum of dA_j, by (subject, time)."""
-    return JumpSums(path, risks, _IDENTITY if risks.thinning else _CHANCE_OF_FAILING).common(
-        path.jumps_by(times)
-    )
+    return hazard_sums(path, risks).common(path.jumps_by(times))
 
 
 def rmst(path: Path, risks: Risks, start: float, times: np.ndarray) -> np.ndarray:
     """The area under survival from `start`, before which `path` has no jump, by (subject, time)."""
-    losses, edges = _log_losses(path, risks), np.r_[start, path.times[: path.jumps_by(times.max())], np.inf]
+    losses, edges = log_losses(path, risks), np.r_[start, path.times[: path.jumps_by(times.max())], np.inf]
     areas = np.zeros((len(risks.value), len(times)))
     step = max(1, _CELLS_AT_ONCE // max(areas.shape))
     for first in range(0, len(edges) - 1, step):
@@ -81,7 +83,7 @@ def rmst(path: Path, risks: Risks, start: float, times: np.ndarray) -> np.ndarra
 
 def quantile(path: Path, risks: Risks, probability: float, horizon: float) -> np.ndarray:
     """inf{t : S(t) <= 1 - probability} for each subject, or infinity if t is past the horizon."""
-    losses, jumps = _log_losses(path, risks), int(path.jumps_by(horizon))
+    losses, jumps = log_losses(path, risks), int(path.jumps_by(horizon))
     passed = np.zeros(len(risks.value), int)  # the most jumps that leave more alive than that
     for step in 2 ** np.arange(jumps.bit_length())[::-1]:
         trial = np.minimum(passed + step, jumps)

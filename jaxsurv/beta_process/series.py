@@ -75,7 +75,7 @@ class Expansion(NamedTuple):
         return sums[: len(self.mass)], self.events.coefficients(risks, sums[len(self.mass) :], 3)
 
     def log_likelihood(self, risks: Risks) -> Any:
-        xp, (sums, a), d = library(risks.value), self.sums(risks), self.events.deaths
+        xp, (sums, a) = library(risks.value), self.sums(risks)
         # rho needs E digamma(c + N), where N is a sum of Bernoulli(r) variables, or just sum w.
         k2, k3 = self.c_variance, 0.0
         if risks.thinning:
@@ -85,11 +85,13 @@ class Expansion(NamedTuple):
         digamma = xp.log(mean) - e * (
             1 / 2 + e * (1 / 12 + k2 / 2 + e * (k2 / 2 - k3 / 3 + e * 0.75 * k2**2))
         )
-        # The cumulants of a_2 z^2 + a_3 z^3 when a_1 z is Gamma(d).
-        scale = 1 / a[:, 0]
+        return self.constant - self.mass @ digamma + self.event_terms(a).sum()
+
+    def event_terms(self, a: Any) -> Any:
+        """log K / (c Gamma(d) prod_D risk), by the cumulants of a_2 z^2 + a_3 z^3 with a_1 z ~ Gamma(d)."""
+        d, scale = self.events.deaths, 1 / a[:, 0]
         second, third = a[:, 1] * scale**2, a[:, 2] * scale**3
-        events = d * (xp.log(scale) - (d + 1) * (second + third * (d + 2) - second**2 * (2 * d + 3)))
-        return self.constant - self.mass @ digamma + events.sum()
+        return d * (library(a).log(scale) - (d + 1) * (second + third * (d + 2) - second**2 * (2 * d + 3)))
 
 
 def _gauss_rule(shape: float) -> np.ndarray:

@@ -1,78 +1,134 @@
-"""Each subject's hazard under posterior draws, and its individual frailty Z given them."""
+"""Each subject's hazard under posterior draws, in blocks of one shape, and its frailty Z given them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import jax
 import numpy as np
+from scipy import sparse
 
 from jaxsurv.data.grid import interval_of
+from jaxsurv.data.roster import Roster, in_blocks
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
+from jaxsurv.dynamic.hazards import Coefficients, Hazards, Rows, subject_hazards
 from jaxsurv.dynamic.kept import Kept
-from jaxsurv.numerics.frailty_draws import draw_frailty
+from jaxsurv.numerics.outcome import Ending
 
 VALUES_AT_ONCE = 1 << 19  # draws times subjects
-
-
-class Hazards(NamedTuple):
-    """Arrays are (draw, subject), and leave out Z and whatever part of the field the knots omit."""
-
-    events: np.ndarray  # (subject,)
-    log_at_exit: np.ndarray
-    log_cumulative: np.ndarray
-    frailty_variance: np.ndarray  # (draw, 1)
-    omitted_variance: np.ndarray
-
-    @property
-    def variance(self) -> np.ndarray:
-        """Of all that is left out."""
-        return self.frailty_variance + self.omitted_variance
-
-    def draw_total(self, random: np.random.Generator) -> np.ndarray:
-        """All that is left out, from its conditional posterior."""
-        return draw_frailty(self.events, self.log_cumulative, self.variance, random)
-
-    def draw_frailty(self, random: np.random.Generator) -> np.ndarray:
-        """Z alone. The data see only its sum with the omitted field, which the prior then splits."""
-        total, share = self.draw_total(random), self.frailty_variance / self.variance.clip(1e-300)
-        return share * total + np.sqrt(share * self.omitted_variance) * random.normal(size=total.shape)
+FEWEST_ROWS = 64  # in a block
 
 
 class Subjects:
     def __init__(self, definition: Definition, draws: Draws) -> None:
-        from jaxsurv.dynamic.projection import terms_at_rows  # slow to import, and seldom needed
+        self.definition, self.roster = definition, Roster(definition.study)
+        self.terms = {}
+        if draws.latents:
+            from jaxsurv.dynamic.projection import terms_at_rows  # slow to import
 
-        self.definition, self.count = definition, len(definition.study.time)
-        self.field = terms_at_rows(definition, draws.latents).get("gp")
+            self.terms = terms_at_rows(definition, draws.latents)
+        self._widths = {name: np.diff(term.matrix.indptr).max(initial=1) for name, term in self.terms.items()}
+        self._omitting = [
+            term for term in self.terms.values() if term.leftover is not None and term.leftover.any()
+        ]
+        self._mean_omitted = [term.leftover.mean() for term in self._omitting]
 
-    def hazards(self, kept: Kept, rows: np.ndarray) -> Iterator[Hazards]:
-        """Of `rows`, a few draws at a time."""
-        study, cuts, varying = self.definition.study, self.definition.cuts, self.definition.varying
-        time, centred = study.time[rows], study.x[rows] - self.definition.scaling.mean
-        x, exit_interval = np.vstack([np.ones(len(rows)), centred[:, varying].T]), interval_of(time, cuts)
-        matrix = self.field[0][rows] if self.field else None
-        step = max(1, VALUES_AT_ONCE // (self.count if self.field else len(rows)))
+    @property
+    def integrates(self) -> bool:
+        """Whether each subject has a part of its log hazard that the draws do not hold."""
+        return self.definition.formula.frailty or bool(self._omitting)
+
+    def coefficients(self, kept: Kept) -> Coefficients:
+        """On the device."""
+        definition, named = self.definition, kept.parameters
+        paths = np.stack([named[name].T for name in definition.path_names], axis=2)
+        baselines, paths = np.split(paths, [len(definition.baseline_names)], axis=2)
+        omitted = [
+            term.omitted(named) * mean for term, mean in zip(self._omitting, self._mean_omitted, strict=True)
+        ]
+        coefficients = Coefficients(
+            definition.cuts,
+            baselines,
+            paths,
+            np.reshape([named[name] for name in definition.constant_names], (-1, len(kept))).T,
+            tuple(kept.latents[name].T for name in self.terms),
+            named.get("frailty.sd", np.zeros(len(kept)))[:, None] ** 2 if self.integrates else None,
+            np.reshape(omitted, (-1, len(kept))).T,
+        )
+        with jax.enable_x64(True):
+            return jax.device_put(coefficients)
+
+    def rows(self, subjects: np.ndarray, size: int) -> Rows:
+        """Theirs, padded to `size`."""
+        definition, study, roster = self.definition, self.definition.study, self.roster
+        rows, owner = roster.rows_of(subjects)
+        real, rows = np.arange(size) < len(rows), np.resize(rows, size)
+        start, left, time, event = (
+            a[rows] * real for a in (roster.start, roster.left, study.time, study.event)
+        )
+        ending, windowed = None, left < time
+        if study.background is not None:
+            background = event * study.background[rows] * np.where(windowed, time - left, 1)
+            ending = Ending(event, None if study.left is None else windowed, background)
+        elif study.left is not None:
+            ending = Ending(windowed, windowed)
+        centred, interval = (study.x[rows] - definition.scaling.mean).T, interval_of(time, definition.cuts)
+        omitted = [
+            term.leftover[rows] / mean for term, mean in zip(self._omitting, self._mean_omitted, strict=True)
+        ]
+        return Rows(
+            None if study.subject is None else np.where(real, np.resize(owner, size), size),
+            start,
+            left,
+            time,
+            interval,
+            interval.max() + 1,
+            (event if ending is None else event & ~ending.closes).astype(float),
+            ending,
+            np.zeros(size, int) if study.stratum is None else study.stratum.codes[rows],
+            np.zeros(size) if study.offset is None else study.offset[rows],
+            centred[definition.varying],
+            centred[~definition.varying],
+            tuple(_padded(term.matrix[rows], self._widths[name]) for name, term in self.terms.items()),
+            np.reshape(omitted, (-1, size)),
+        )
+
+    def block_size(self, draws: int) -> int:
+        """The rows in a block that has all of `draws`. On a CPU it stays in the cache."""
+        values = VALUES_AT_ONCE // 4 if jax.default_backend() == "cpu" else VALUES_AT_ONCE * 16
+        wanted = max(min(values // draws, len(self.roster.subject)), FEWEST_ROWS, self.roster.counts.max())
+        return 1 << int(wanted - 1).bit_length()
+
+    def blocks(self, subjects: np.ndarray, draws: int) -> Iterator[tuple[np.ndarray, Rows]]:
+        """Places in `subjects`, with their rows. Early exits go together, and skip the later intervals."""
+        order = np.argsort(self.definition.study.time[self.roster.last_row[subjects]], kind="stable")
+        size = self.block_size(draws)
+        for block in in_blocks(self.roster.counts[subjects[order]], size):
+            yield order[block], self.rows(subjects[order[block]], size)
+
+    def hazards(self, kept: Kept, subjects: np.ndarray) -> Iterator[Hazards]:
+        """Of all `subjects`, a few draws at a time."""
+        needed = int(self.roster.counts[subjects].sum())
+        grain = 1 << max(needed.bit_length() - 3, 0)  # so that like requests share a compilation
+        rows = self.rows(subjects, -(-needed // grain) * grain)
+        step = min(max(1, VALUES_AT_ONCE // needed), len(kept))
         for start in range(0, len(kept), step):
-            part = kept[start : start + step]
-            named, shape = part.parameters, (len(part), len(rows))
-            paths = np.stack([named[name] for name in self.definition.path_names], axis=2)
-            at_exit, cumulative = np.zeros(shape), np.zeros(shape)
-            for interval in range(exit_interval.max() + 1):
-                reach = np.flatnonzero(exit_interval >= interval)
-                at_exit[:, reach] = log_hazard = paths[:, interval] @ x[:, reach]
-                exposure = time[reach].clip(max=cuts[interval + 1]) - cuts[interval]
-                cumulative[:, reach] += exposure * np.exp(log_hazard)
-            constant = np.reshape([named[name] for name in self.definition.constant_names], (-1, len(part)))
-            shift, omitted = constant.T @ centred[:, ~varying].T, np.zeros(shape)
-            if self.field:
-                shift += (matrix @ part.latents["gp"].T).T  # type: ignore[operator]
-                if self.field.leftover is not None:
-                    omitted = np.outer(self.field.omitted(named), self.field.leftover[rows])
-            variance = named.get("frailty.sd", np.zeros(len(part)))[:, None] ** 2
-            with np.errstate(divide="ignore"):
-                log_cumulative = np.log(cumulative) + shift
-            yield Hazards(study.event[rows].astype(float), at_exit + shift, log_cumulative, variance, omitted)
+            padded = kept[np.arange(start, start + step).clip(max=len(kept) - 1)]
+            yield _trimmed(subject_hazards(self.coefficients(padded), rows), len(kept) - start, len(subjects))
 
-    def frailty(self, kept: Kept, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """(draw, row): Z from its exact conditional given each draw."""
-        return np.concatenate([hazards.draw_frailty(random) for hazards in self.hazards(kept, rows)])
+    def frailty(self, kept: Kept, subjects: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """(draw, subject): Z from its exact conditional given each draw."""
+        return np.concatenate([hazards.draw_frailty(random) for hazards in self.hazards(kept, subjects)])
+
+
+def _trimmed(hazards: Hazards, draws: int, subjects: int) -> Hazards:
+    if hazards.frailty_variance is not None and hazards.omitted_variance is None:
+        hazards = hazards._replace(omitted_variance=np.zeros_like(hazards.frailty_variance))
+    return jax.tree.map(lambda a: a[:draws, :subjects] if a.ndim == 2 else a[:subjects], hazards)
+
+
+def _padded(matrix: sparse.csr_array, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and values in each row, filled out with zeros."""
+    present = np.arange(width) < np.diff(matrix.indptr)[:, None]
+    units, weights = np.zeros(present.shape, np.int32), np.zeros(present.shape)
+    units[present], weights[present] = matrix.indices, matrix.data
+    return units, weights

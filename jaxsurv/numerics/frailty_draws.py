@@ -37,6 +37,51 @@ def draw_frailty(
     return (peak + distance).reshape(shape)
 
 
+def draw_frailty_in_window(
+    events: np.ndarray,
+    log_hazard: np.ndarray,
+    log_gap: np.ndarray,
+    variance: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """The same for flat arrays, given one more event in a window whose cumulative hazard is exp(log_gap).
+
+    The window's log chance is concave in z, so its tangent lies above it, and a tangent's slope acts as a
+    fraction of an event. Any tangent gives exact draws; that at the peak wastes the fewest.
+    """
+    variance = np.maximum(variance, 1e-100)
+    low, high = (_peak(events + more, log_hazard, variance) for more in (0, 1))
+    for _ in range(4 + int(np.log2(1 + variance.max(initial=0)))):
+        touch = (low + high) / 2
+        rising = events + _window_slope(log_gap + touch) > np.exp(log_hazard + touch) + touch / variance
+        low, high = np.where(rising, touch, low), np.where(rising, high, touch)
+    touch = (low + high) / 2
+    slope, height = _window_slope(log_gap + touch), _log_window(log_gap + touch)
+
+    drawn, pending = np.empty(len(touch)), np.arange(len(touch))
+    while len(pending):
+        drawn[pending] = z = draw_frailty(
+            (events + slope)[pending], log_hazard[pending], variance[pending], random
+        )
+        tangent = height[pending] + slope[pending] * (z - touch[pending])
+        pending = pending[tangent - _log_window(log_gap[pending] + z) > random.exponential(size=len(z))]
+    return drawn
+
+
+def _peak(events: np.ndarray, log_hazard: np.ndarray, v: np.ndarray) -> np.ndarray:
+    return events * v - special.wrightomega(np.log(v) + log_hazard + events * v)
+
+
+def _log_window(log_gap: np.ndarray) -> np.ndarray:
+    """log(1 - exp(-G))."""
+    capped = log_gap.clip(max=6)
+    return capped + np.log(special.exprel(-np.exp(capped)))
+
+
+def _window_slope(log_gap: np.ndarray) -> np.ndarray:
+    return 1 / special.exprel(np.exp(log_gap.clip(max=6)))
+
+
 def _fall(t: np.ndarray, w: np.ndarray, v: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return (t * t / 2 + w * (np.expm1(t) - t)) / v

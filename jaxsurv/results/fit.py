@@ -1,16 +1,16 @@
 """The result of fitting a model."""
 
 import os
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from jaxsurv.draws import Described, Draws, Sampling, flat_names
-from jaxsurv.errors import ConvergenceWarning, InputError
+from jaxsurv.draws import Described, Draws, flat_names
 from jaxsurv.results import store, tables
+from jaxsurv.results.assessed import Assessed
+from jaxsurv.results.marked import checked_times as checked_times
 from jaxsurv.results.presented import Presented
 
 if TYPE_CHECKING:
@@ -20,20 +20,11 @@ D = TypeVar("D", bound=Described)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Presented, Generic[D]):
+class Fit(Assessed, Presented, Generic[D]):
     """A posterior, with the model and data that gave it. Everything is in the data's own units."""
 
     definition: D
     draws: Draws
-
-    @property
-    def converged(self) -> bool:
-        return not self.sampling.problems
-
-    @property
-    def sampling(self) -> Sampling:
-        """The seed, device, timings and versions, and any problems with convergence."""
-        return self.draws.sampling
 
     @property
     def priors(self) -> dict[str, str]:
@@ -45,19 +36,17 @@ class Fit(Presented, Generic[D]):
         """The rows and columns that the fit used."""
         return self.definition.study.frame.copy()
 
-    @property
-    def verdict(self) -> str:
-        """Whether the fit converged, and if not, why."""
-        return "Converged" if self.converged else f"NOT CONVERGED: {'; '.join(self.sampling.problems)}"
-
     def summary(self) -> pd.DataFrame:
         """A row for each constant effect, hyperparameter, and interval of a time-varying effect."""
         return self._marked(self._summary())
 
-    def to_datatree(self) -> "xr.DataTree":
-        """The draws in ArviZ's layout."""
+    def to_datatree(self, *, log_likelihood: bool = False) -> "xr.DataTree":
+        """The draws in ArviZ's layout, and if asked each subject's log likelihood, with Z integrated out."""
         self._warn(stacklevel=3)
-        return store.to_datatree(self.definition, self.draws, self.verdict)
+        tree = store.to_datatree(self.definition, self.draws, self.verdict)
+        if log_likelihood:
+            tree["log_likelihood"] = self._log_likelihood()
+        return tree
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file. It holds the data columns that the fit used, subject by subject."""
@@ -68,16 +57,6 @@ class Fit(Presented, Generic[D]):
         table = tables.summarise(np.column_stack([self.draws.pooled(name) for name in shapes]))
         table[["ess_bulk", "ess_tail", "r_hat"]] = self.draws.diagnostics.T
         return table.set_axis(pd.Index(flat_names(shapes), name="parameter"))
-
-    def _warn(self, stacklevel: int) -> None:
-        if not self.converged:
-            warnings.warn(f"{self.verdict}.", ConvergenceWarning, stacklevel=stacklevel)
-
-    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
-        self._warn(stacklevel=4)
-        table.attrs["converged"] = self.converged
-        # The name of the column axis is printed with the table, wherever the warning may have gone.
-        return table if self.converged else table.rename_axis(columns="NOT CONVERGED")
 
     def __repr__(self) -> str:
         table, (chains, draws), sampling = self._summary(), self.draws.shape, self.sampling
@@ -99,10 +78,3 @@ class Fit(Presented, Generic[D]):
         if len(shown) < len(table):
             lines.append("Paths are shown at their ends only; the summary has every interval.")
         return "\n".join(lines)
-
-
-def checked_times(times: object) -> np.ndarray:
-    given = np.atleast_1d(np.asarray(times))
-    if given.dtype.kind not in "iuf" or given.ndim != 1 or not (np.isfinite(given) & (given >= 0)).all():
-        raise InputError("`times` must be a list of finite numbers, none below 0, in the data's time unit.")
-    return given.astype(float)

@@ -15,7 +15,7 @@ from jaxsurv.beta_process.timeline import Timeline
 from jaxsurv.data.study import Study
 from jaxsurv.errors import InputError
 from jaxsurv.results import tables
-from jaxsurv.results.fit import checked_times
+from jaxsurv.results.marked import checked_times
 
 
 @dataclass(frozen=True, eq=False, repr=False)

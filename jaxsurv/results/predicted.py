@@ -17,7 +17,8 @@ from jaxsurv.prediction.request import DRAWS, FRAILTIES, Options, Request, check
 from jaxsurv.prediction.standardize import Blocks, Population, Predictor, averages, with_contrasts
 from jaxsurv.results import tables
 from jaxsurv.results.export import export
-from jaxsurv.results.fit import D, Fit, checked_times
+from jaxsurv.results.fit import D, Fit
+from jaxsurv.results.marked import checked_times
 
 Times = Sequence[float] | np.ndarray | float
 MOST_ROWS = 200_000_000  # in one table of results
