@@ -136,7 +136,9 @@ class Independent(eqx.Module):
         observed = (pull if offset is None else pull - offset).astype(jnp.float64)
         information = information.astype(jnp.float64)
         variance = 1 / (1 + information * sd**2)
-        noise, weight = jnp.sqrt(variance) * standard, information * variance
+        spread, weight = jnp.sqrt(variance), information * variance
+        standard, log_slope = _skewed(standard, sd**3 * weight * spread)
+        noise = spread * standard
         # The nuisances' precision given the values, and with the values integrated out.
         both = jnp.einsum("ku,bu,lu->bkl", self.loadings, jnp.stack([information, weight]), self.loadings)
         given, marginal = jnp.linalg.cholesky(both + jnp.diag(self.within), symmetrize_input=False)
@@ -146,4 +148,14 @@ class Independent(eqx.Module):
         nuisance = solve_triangular(marginal, nuisance, lower=True, trans=1)
         u = sd * weight * (observed - nuisance @ self.loadings) + noise
         log_volume = jnp.sum(jnp.log(jnp.diagonal(given) / jnp.diagonal(marginal)))
-        return (sd * u).astype(pull.dtype), log_volume + jnp.sum(jnp.log(variance) - u * u) / 2
+        return (sd * u).astype(pull.dtype), log_volume + jnp.sum(log_slope + jnp.log(spread) - u * u / 2)
+
+
+def _skewed(standard: Array, third: Array) -> tuple[Array, Array]:
+    """From a normal to the log-density -x^2 / 2 - `third` x^3 / 6, to first order, with the log slope.
+
+    A group with few events has a long tail on the left. Left in, it would shorten the steps as groups grow
+    in number. The parabola straightens out into a hyperbola, which is monotone.
+    """
+    amount, radius = third / jnp.sqrt(1 + (third / 0.7) ** 2), jnp.sqrt(9 + standard**2)
+    return standard - amount * (radius - 3 + 1 / 3), jnp.log1p(-amount * standard / radius)
