@@ -81,7 +81,7 @@ def _read_file(path: Path, encoding: str | None) -> object:
     text = content.decode()
     if not text.strip():
         raise InputError("The file is empty.")
-    if text.lstrip()[0] in "{[":
+    if text.lstrip()[0] in "{[" or path.suffix.lower() in (".json", ".geojson"):
         try:
             return json.loads(text)
         except (ValueError, RecursionError) as error:

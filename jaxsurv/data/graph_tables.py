@@ -20,7 +20,7 @@ _END_NAMES = [("from", "to"), ("source", "target"), ("focal", "neighbor"), ("i",
 _END_NAMES += [("region", "neighbour"), ("region", "neighbor")]
 _WEIGHT_NAMES = ("weight", "weights", "w")
 _FEW_PAIRS = 5
-_ABSENT = re.compile(r"(?i:n/?a|nan|null|none|<na>|#n/a)|[-.]|\\N")
+_ABSENT = re.compile(r"(?i:n/?a|nan|null|none|<na>|#n/a|#[a-z/0]+[!?])|[-.]|\\N")
 
 
 def unlabelled_matrix() -> InputError:
@@ -28,6 +28,21 @@ def unlabelled_matrix() -> InputError:
         "A matrix needs the regions' labels on its rows and its columns, since regions are never joined by "
         "position. Pass `pd.DataFrame(matrix, index=labels, columns=labels)`."
     )
+
+
+def _mislabelled_matrix(frame: pd.DataFrame) -> InputError:
+    for rows, columns in ((frame.iloc[:, 0], frame.columns[1:]), (frame.index, frame.columns)):
+        down, across = ({*map(region_label, names)} for names in (rows, columns))
+        if (
+            not isinstance(rows, pd.RangeIndex)
+            and len(down & across) > max(2, len(across) / 2)
+            and down != across
+        ):
+            return InputError(
+                f"A matrix's rows and columns must have the same labels, and only one has "
+                f"{quoted(sorted(down ^ across))}. Correct or remove them."
+            )
+    return unlabelled_matrix()
 
 
 def end_columns(names: Sequence[object]) -> list[int]:
@@ -69,10 +84,12 @@ def _split(text: str) -> list[list[str]]:
     def rows(separator: str, count: int | None = None) -> list[list[str]]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         stripped = ([cell.strip() for cell in row] for row in islice(reader, count))
-        return [row for row in stripped if any(row) and not row[0].startswith("#")]
+        return [row for row in stripped if any(row) and not re.match("#+( |$)", row[0])]
 
     try:
         split = {s: sum(sum(map(bool, row)) > 1 for row in rows(s, MAX_TITLE_LINES)) for s in _SEPARATORS}
+        if re.search(f"^[^#\n]*[{_SEPARATORS[:-1]}]", text[:65536], re.MULTILINE):
+            del split[" "]
         most = max(split.values())
         if not most:
             raise InputError(
@@ -94,7 +111,7 @@ def from_frame(frame: pd.DataFrame, from_file: bool = False) -> Graph:
     if labels_first and (order := _matching(frame.iloc[:, 0], frame.columns[1:])) is not None:
         return _from_matrix(frame.iloc[:, 1:], order)
     if not ends and columns > 3 and abs(columns - rows) <= 2:
-        raise InputError(f"{unlabelled_matrix()} Its columns here are {quoted(frame.columns, 4)}.")
+        raise _mislabelled_matrix(frame)
     if not ends and rows == columns == 3 and isinstance(frame.columns, pd.RangeIndex):
         raise unlabelled_matrix()
     names = [clean_name(name).casefold() for name in frame.columns]
@@ -112,16 +129,16 @@ def from_frame(frame: pd.DataFrame, from_file: bool = False) -> Graph:
             f"No label occurs twice in {quoted(pairs.columns)}, so this looks like a list of regions. "
             "Give the edges; if these are they, name the columns `from` and `to`."
         )
-    if weights:
-        weight = _numbers(frame.iloc[:, weights], "An edge's weight")[:, 0]
-        _refuse_weighted(pd.factorize(pairs.iloc[:, 0])[0][weight > 0], weight[weight > 0])
-        one, other = pairs.to_numpy().T  # a weight of 0 names two regions, but no edge
-        linked = np.where(weight > 0, other, None)
-        pairs = pd.DataFrame({0: np.r_[one, other[weight == 0]], 1: np.r_[linked, linked[weight == 0]]})
-    return from_ends(pairs, from_file)
+    if not weights:
+        return from_ends(pairs, from_file, blanks_are_islands=True)
+    weight = _numbers(frame.iloc[:, weights], "An edge's weight")[:, 0]
+    _refuse_weighted(pd.factorize(pairs.iloc[:, 0])[0][weight > 0], weight[weight > 0])
+    one, other = pairs.to_numpy().T  # a weight of 0 names two regions, but no edge
+    named = np.column_stack([other, other])[weight == 0]
+    return from_ends(pd.DataFrame(np.r_[np.c_[one, np.where(weight > 0, other, one)], named]), from_file)
 
 
-def from_ends(pairs: pd.DataFrame, from_file: bool = False) -> Graph:
+def from_ends(pairs: pd.DataFrame, from_file: bool = False, blanks_are_islands: bool = False) -> Graph:
     """From two columns of labels. A row with one label, or with the same one twice, only names a region."""
     codes, distinct = pd.factorize(pairs.to_numpy(object).ravel())
     names = np.array([*map(region_label, distinct), ""], object)  # an absent value's code, -1, picks the last
@@ -133,6 +150,12 @@ def from_ends(pairs: pd.DataFrame, from_file: bool = False) -> Graph:
     _refuse_lost_zeros(labels, ends)
     edges = ends[(ends >= 0).all(axis=1)]
     graph = Graph.of(labels.tolist(), edges)
+    lone = ends[(ends < 0).sum(axis=1) == 1].max(axis=1)
+    if blanks_are_islands and len(lost := np.intersect1d(lone, edges[edges[:, 0] != edges[:, 1]])):
+        raise InputError(
+            f"An edge of {quoted(labels[lost])} lacks its other end. Fill it in, or remove the row: "
+            "only an island has a row with one label."
+        )
     for code in set(merged[absent]) - {-1, *ends[:, 0].tolist()}:
         partners = edges[edges[:, 1] == code, 0]
         if (np.bincount(edges.ravel())[partners] == 1).all():

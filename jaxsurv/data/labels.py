@@ -12,7 +12,8 @@ import pandas as pd
 from jaxsurv.data.cells import label
 from jaxsurv.errors import InputError, quoted
 
-_NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE]\+[0-9]{2})?")
+_DISGUISED_WHOLE = re.compile(r"(0|[1-9][0-9]{0,14})\.0+|[1-9](\.[0-9]+)?[eE]\+[01][0-9]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +26,9 @@ class Labels:
 
 
 def region_label(value: object) -> str:
-    """As written, but for the `.0` that a whole number gains in a column with gaps."""
+    """As written, but for the `.0` of a whole number in a column with gaps, and R's `1e+05`."""
     text = label(value)
-    return text.partition(".")[0] if re.fullmatch(r"(0|[1-9][0-9]*)\.0+", text) else text
+    return label(float(text)) if _DISGUISED_WHOLE.fullmatch(text) else text
 
 
 def number_of(text: str) -> Decimal | None:

@@ -101,7 +101,7 @@ def _touching(geometries: list[dict[str, Any]], names: list[str]) -> np.ndarray:
     shapes = shapely.from_geojson([json.dumps(geometry) for geometry in geometries], on_invalid="ignore")
     if (bad := shapely.is_missing(shapes) | shapely.is_empty(shapes)).any():
         raise InputError(
-            f"The polygon of {quoted(np.array(names)[bad])} is malformed. Close each of its rings."
+            f"The polygon of {quoted(np.array(names)[bad])} is malformed. A ring is a closed list of points."
         )
     west, south, east, north = shapely.total_bounds(shapes)
     gap = _GAP * max(east - west, north - south)
