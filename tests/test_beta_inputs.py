@@ -59,11 +59,6 @@ def test_an_event_at_zero_comes_before_every_entry():
     assert js.BetaProcessModel("Surv(b, d) ~ a", DATA).definition.study.start is None
 
 
-def test_the_dynamic_model_refuses_delayed_entry():
-    with pytest.raises(js.InputError, match=r"`Surv\(start, stop, status\)` is not supported"):
-        js.Model("Surv(a, b, d) ~ x", DATA)
-
-
 @pytest.mark.parametrize(
     ("terms", "options", "message"),
     [

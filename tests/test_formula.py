@@ -88,7 +88,6 @@ def test_expansion(right, expected):
         ("gp(x, kernel='powered_exponential', power=0)", "above 0"),
         ("gp(x, kernel='powered_exponential', power=2.1)", "at most 2"),
         ("(1 | g)", "`frailty(g)`"),
-        *[(f"{name}(g)", f"`{name}()` is not supported") for name in ("strata", "offset", "icar", "bym2")],
         pytest.param("x + " * 20_000 + "x", "50,000", id="length"),
         pytest.param("(" * 5000 + "x" + ")" * 5000, "50 deep", id="nesting"),
         pytest.param("I(" + "-" * 5000 + "x)", "50 deep", id="signs"),

@@ -17,25 +17,22 @@ def study(time, event=1, formula="Surv(t, d) ~ 1", columns=(), **options):
     return js.Model(formula, {"t": time, "d": event, **dict(columns)}, **options).definition.study
 
 
-@pytest.mark.parametrize(
-    ("unit", "written"),
-    [
-        (1, lambda t: t),
-        (30.44, lambda t: t),
-        (365.25, lambda t: t),
-        (30.4375, np.round),
-        (30.4375 / 365.25, lambda t: np.round(t * 365.25) / 365.25),
-        (1 / 12, lambda t: t.astype(np.float32)),
-        (1 / 12, lambda t: np.array([float(f"{value:g}") for value in t])),
-        *[(1 / 12, lambda t, digits=digits: t.round(digits)) for digits in (2, 3, 4, 5, 8)],
-    ],
-)
-@pytest.mark.parametrize("rounding", [np.ceil, np.floor, lambda t: np.floor(t) + 0.5])
+WRITTEN = [
+    (1 / 12, lambda t: t.round(2)),  # too rough for midpoints, whose lattice is half as wide
+    *[(1 / 12, lambda t, digits=digits: t.round(digits)) for digits in (3, 4, 5, 8)],
+    *[(unit, lambda t: t) for unit in (1, 30.44, 365.25)],
+    (30.4375, np.round),
+    (30.4375 / 365.25, lambda t: np.round(t * 365.25) / 365.25),
+    (1 / 12, lambda t: t.astype(np.float32)),
+    (1 / 12, lambda t: np.array([float(f"{value:g}") for value in t])),
+]
+ROUNDED = [(*case, rounding) for case in WRITTEN for rounding in (np.ceil, np.floor)]
+ROUNDED += [(*case, lambda t: np.floor(t) + 0.5) for case in WRITTEN[1:]]
+
+
+@pytest.mark.parametrize(("unit", "written", "rounding"), ROUNDED)
 def test_each_window_holds_the_true_time(unit, written, rounding):
     time = written(rounding(MONTHS) * unit)
-    midpoints = rounding(0.1) == 0.5
-    if midpoints and np.abs(time / unit - rounding(MONTHS)).max() > 0.04:
-        return  # half a month to two decimals is too rough to tell from chance
     found = study(time, DIED)
     assert found.unit == pytest.approx(unit, rel=1e-3)
     np.testing.assert_allclose(found.left[DIED] / found.unit, np.floor(MONTHS[DIED]), atol=1e-9)

@@ -1,7 +1,9 @@
 """Times that were rounded to a unit, and the windows that they stand for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from jaxsurv.spec.terms import Formula, IntervalCensored
 CHOICES = ("auto", "exact", "grouped")
 HEAVY_TIE = 0.05  # of the events
 
-_MOST_STEPS = 1_000_000
+_MOST_STEPS, _STEPS_AT_ONCE, _MOST_TRIES = 1_000_000, 20_000, 1_000
 _ARITHMETIC, _SIX_DIGITS = 1e-13, 5e-6  # errors, relative to the largest time
 _LARGEST_NOISE = 0.08  # of a unit; months written as years with two decimals are out by up to 0.06
 _CHANCE = 1e-3
@@ -102,13 +104,20 @@ def _unit(values: np.ndarray) -> float | None:
     return coarse if coarse and not (fine and coarse < 1.5 * fine) else fine
 
 
+def _sieve(values: np.ndarray, noise: float) -> Iterator[float]:
+    """The numbers of units in the largest value that a sample of the others allows, fewest first."""
+    most = min(_MOST_STEPS, int(_LARGEST_NOISE * values[-1] / noise))
+    for first in range(1, most + 1, _STEPS_AT_ONCE):
+        steps = np.arange(first, min(first + _STEPS_AT_ONCE, most + 1), dtype=float)
+        for value in values[:: -(-len(values) // 20)]:
+            units = values[-1] / steps
+            steps = steps[np.abs(value - np.maximum(np.rint(value / units), 1) * units) <= 2 * noise]
+        yield from steps
+
+
 def _coarsest(values: np.ndarray, noise: float) -> float | None:
-    """Sieves the possible numbers of units in the largest value. A fit that chance explains is no lattice."""
-    steps = np.arange(1, min(_MOST_STEPS, int(_LARGEST_NOISE * values[-1] / noise)) + 1.0)
-    for value in values[:: -(-len(values) // 50)]:
-        units = values[-1] / steps
-        steps = steps[np.abs(value - np.rint(value / units).clip(1) * units) <= 2 * noise]
-    for count in steps[:1000]:
+    """The largest unit that fits to within `noise`. A fit that chance explains is no lattice."""
+    for count in islice(_sieve(values, noise), _MOST_TRIES):
         multiples = np.rint(values / values[-1] * count).clip(1)
         low, high = ((values - noise) / multiples).max(), ((values + noise) / multiples).min()
         if low <= high:
