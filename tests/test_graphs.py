@@ -88,6 +88,14 @@ def test_edges_are_the_symmetric_pairs_of_labels(rows):
     assert sorted(found, key=sorted) == sorted({frozenset(row[:2]) for row in rows}, key=sorted)
 
 
+def test_parquet_holds_edges_but_not_polygons(tmp_path):
+    pd.DataFrame(PAIRS, columns=["a", "b"]).to_parquet(path := tmp_path / "graph.parquet")
+    assert js.read_graph(path).edges.tolist() == EDGES
+    pd.DataFrame({"code": [1], "geometry": [b""]}).to_parquet(path)
+    with pytest.raises(js.InputError, match="GeoParquet"):
+        js.read_graph(path)
+
+
 def test_regions_add_islands(tmp_path):
     (tmp_path / "regions.csv").write_text("name,code\n" + "".join(f"x,{k}\n" for k in ORDER))
     for options in ({"regions": ORDER}, {"regions": tmp_path / "regions.csv", "label": "code"}):

@@ -75,9 +75,12 @@ def _read_file(path: Path, encoding: str | None) -> object:
     content = read_content(path, encoding)
     if content is None:
         try:
-            return pd.read_parquet(path)
+            frame = pd.read_parquet(path)
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"The file cannot be read: {error}.") from None
+        if "geometry" in frame:
+            raise InputError("For GeoParquet, pass `geopandas.read_parquet(...)`.")
+        return frame
     text = content.decode()
     if not text.strip():
         raise InputError("The file is empty.")
