@@ -32,8 +32,8 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write CSV in which a spreadsheet reads every piece of text as text, never as a formula."""
+def spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:
+    """A copy in which a spreadsheet reads every piece of text as text, never as a formula."""
 
     def as_text(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
@@ -42,8 +42,12 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     table = table.copy()
     for name in words:
         table[name] = words[name].map(as_text)
+    return table.rename(columns=as_text)
+
+
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     with atomic(path) as scratch:
-        table.rename(columns=as_text).to_csv(scratch, index=False, encoding="utf-8")
+        spreadsheet_safe(table).to_csv(scratch, index=False, encoding="utf-8")
 
 
 def fingerprint(settings: object, frame: pd.DataFrame) -> str:

@@ -15,7 +15,7 @@ LEVELS = {"lung": 0.8, "../=Breast": -0.8, "rare": 0.0}
 
 
 def run(folder, *arguments):
-    command = [sys.executable, "-m", "jaxsurv", "batch", *arguments, "--out=out"]
+    command = [sys.executable, "-m", "jaxsurv", "batch", *arguments, "--out=out", "--no-report"]
     finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert "Traceback" not in finished.stderr
     return finished.returncode, pd.read_csv(folder / "out/status.csv").set_index("fit")

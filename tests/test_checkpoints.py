@@ -38,7 +38,15 @@ def assert_same_draws(fit, other):
 
 def test_the_same_command_resumes_after_kills_and_ends_with_the_same_draws(tmp_path):
     examples.patients().to_parquet(tmp_path / "data.parquet")
-    command = ["fit", "data.parquet", "--formula", examples.FORMULA, "--intervals=4", "--out=out"]
+    command = [
+        "fit",
+        "data.parquet",
+        "--formula",
+        examples.FORMULA,
+        "--intervals=4",
+        "--out=out",
+        "--no-report",
+    ]
 
     def run(dies_at):
         arguments = [sys.executable, "-c", KILLED, *command, "--draws=400", "--ess=100", str(dies_at)]

@@ -49,7 +49,7 @@ def test_fit_from_a_config_and_summarise(run):
         "fit", "study/model.toml", "--out", "a/b", "--seed", 7, "--prior", "dose=normal(0, 1)"
     )
     assert status == 0 and out.startswith("Converged") and "sampling" in err
-    assert sorted(os.listdir("a/b")) == ["fit.nc", "summary.csv"]
+    assert sorted(os.listdir("a/b")) == ["fit.nc", "report.html", "summary.csv"]
 
     fit, table = js.load("a/b/fit.nc"), pd.read_csv("a/b/summary.csv", index_col="parameter")
     assert (fit.sampling.seed, fit.sampling.target_ess) == (7, 450)
@@ -62,7 +62,18 @@ def test_fit_from_a_config_and_summarise(run):
 
 
 def test_an_unconverged_fit_is_written_and_exits_with_3(run):
-    options = ["--formula", examples.FORMULA, "--intervals", 4, "--seed", 1, "--draws", 20, "--no-progress"]
+    options = [
+        "--formula",
+        examples.FORMULA,
+        "--intervals",
+        4,
+        "--seed",
+        1,
+        "--draws",
+        20,
+        "--no-progress",
+        "--no-report",
+    ]
     status, out, err = run("fit", "patients.csv", "--out", "out", *options)
     assert (status, err) == (3, "") and out.startswith("NOT CONVERGED")
     assert not pd.read_csv("out/summary.csv")["converged"].any()

@@ -99,7 +99,7 @@ def test_chains_that_move_a_few_at_a_time_give_the_same_posterior(monkeypatch):
 
 def command(folder, *options):
     examples.patients().to_parquet(folder / "data.parquet")
-    model = ["--formula", examples.FORMULA, "--intervals=4", "--seed=5", "--out=out"]
+    model = ["--formula", examples.FORMULA, "--intervals=4", "--seed=5", "--out=out", "--no-report"]
     return [sys.executable, "-m", "jaxsurv", "fit", "data.parquet", *model, *options]
 
 

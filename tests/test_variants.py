@@ -33,7 +33,16 @@ def write_config(folder, text=CONFIG):
 
 
 def test_one_command_prints_and_writes_the_table(tmp_path):
-    command = [sys.executable, "-m", "jaxsurv", "batch", write_config(tmp_path), "--out", tmp_path / "out"]
+    command = [
+        sys.executable,
+        "-m",
+        "jaxsurv",
+        "batch",
+        write_config(tmp_path),
+        "--out",
+        tmp_path / "out",
+        "--no-report",
+    ]
     printed = subprocess.check_output(command, text=True)
     table = pd.read_csv(tmp_path / "out" / "status.csv", index_col="fit")
     assert list(table.index) == ["trial: null", "trial: with dose"]

@@ -23,18 +23,20 @@ import pandas as pd
 
 import jaxsurv as js
 from jaxsurv.cli import job
+from jaxsurv.cli.outputs import check_distinct
 from jaxsurv.cli.variants import criterion_columns, variant_configs, with_differences
 from jaxsurv.data.subjects import SubjectColumns
 from jaxsurv.data.table import read_table
 from jaxsurv.files import atomic, fingerprint, write_table
 from jaxsurv.progress import INTERRUPTED
+from jaxsurv.results.report import is_report
 from jaxsurv.spec.config import FitConfig
 from jaxsurv.spec.expression import clean_name
 from jaxsurv.spec.formula import parse_formula
 from jaxsurv.spec.terms import merge_roles
 
 MOST_LEVELS = 10_000
-_RECORD_FILE = "job.json"
+_RECORD_FILE, _STATUS_FILE = "job.json", "status.csv"
 _COLUMNS = ["fit", "status", "skipped", "seconds", "folder", "message"]
 
 
@@ -48,11 +50,16 @@ class Task:
     refusal: str = ""  # why the config's fits could not even be listed
 
 
-def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers: int | None) -> pd.DataFrame:
+def run_batch(
+    configs: dict[Path, FitConfig], by: str | None, out: Path, workers: int | None, report: bool = True
+) -> pd.DataFrame:
     """Run every fit that is not finished, and return a row for each."""
     job.check_folder(out)
     job.configure_jax()
-    tasks = list(_tasks(configs, by, out))
+    tasks, inputs = list(_tasks(configs, by, out)), [p for c in configs.values() for p in job.inputs_of(c)]
+    results = [path for task in tasks for path in job.files_in(task.folder) if path.is_file()]
+    for path in (out / _STATUS_FILE, *results):  # one config's results may be another's data
+        check_distinct([path], inputs)
     idle: SimpleQueue[Worker] = SimpleQueue()
     gpus = Worker(None).once(_visible_gpus)
     pool = [Worker(gpus[k % len(gpus)] if gpus else None) for k in range(workers or len(gpus) or 1)]
@@ -64,7 +71,7 @@ def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers
     def run(task: Task) -> dict[str, Any]:
         worker = idle.get()
         try:
-            outcome = worker.call(_fit, task)
+            outcome = worker.call(_fit, task, report)
         except BrokenProcessPool:
             outcome = {"status": "failed", "message": "Its process died, perhaps for lack of memory."}
         finally:
@@ -80,7 +87,7 @@ def run_batch(configs: dict[Path, FitConfig], by: str | None, out: Path, workers
         for worker in pool:
             worker.stop()
     table = with_differences(outcomes, [task.group for task in tasks], _COLUMNS)
-    write_table(table, out / "status.csv")
+    write_table(table, out / _STATUS_FILE)
     return table
 
 
@@ -184,7 +191,7 @@ def _visible_gpus() -> list[str]:
     return (listed.split(",") if listed else [str(index) for index in range(count)])[:count]
 
 
-def _fit(task: Task) -> dict[str, Any]:
+def _fit(task: Task, report: bool = False) -> dict[str, Any]:
     if task.refusal:
         return {"status": "bad input", "message": task.refusal}
     start, record = time.perf_counter(), task.folder / _RECORD_FILE
@@ -199,8 +206,10 @@ def _fit(task: Task) -> dict[str, Any]:
             done = json.loads(record.read_text())
             written = all((task.folder / name).exists() for name in (job.FIT_FILE, job.SUMMARY_FILE))
             if written and done["fingerprint"] == identity:
+                if report and not is_report(task.folder / job.REPORT_FILE):
+                    done = _with_report(done, js.load(task.folder / job.FIT_FILE), task.folder)
                 return done | {"skipped": True}
-        job.check_folder(task.folder, task.config.data)
+        job.check_folder(task.folder, job.inputs_of(task.config))
         fit = job.run_fit(model, task.config, task.folder, progress=False)
         if finished := INTERRUPTED not in fit.sampling.problems:
             record.unlink(missing_ok=True)
@@ -213,8 +222,13 @@ def _fit(task: Task) -> dict[str, Any]:
         if finished:
             with atomic(record) as scratch:
                 scratch.write_text(json.dumps(outcome | {"fingerprint": identity}))
-        return outcome
+        return _with_report(outcome, fit, task.folder) if report else outcome
     except js.InputError as error:
         return {"status": "bad input", "message": str(error)}
     except Exception as error:  # one fit's failure must not end the others
         return {"status": "failed", "message": f"{type(error).__name__}: {error}"}
+
+
+def _with_report(outcome: dict[str, Any], fit: js.Fit, folder: Path) -> dict[str, Any]:
+    messages = [outcome["message"], job.write_report(fit, folder)]
+    return outcome | {"message": "; ".join(filter(None, messages))}

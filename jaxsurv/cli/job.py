@@ -2,18 +2,23 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jaxsurv as js
 from jaxsurv.api.base import BaseModel
+from jaxsurv.cli.outputs import check_distinct, set_aside
 from jaxsurv.files import write_table
 from jaxsurv.progress import INTERRUPTED
+from jaxsurv.results.report import is_report
 from jaxsurv.spec.config import FitConfig, read_toml
 
 FAILED, BAD_INPUT, UNCONVERGED = 1, 2, 3
 FIT_FILE, SUMMARY_FILE, CHECKPOINT_FOLDER = "fit.nc", "summary.csv", "checkpoint"
+REPORT_FILE = "report.html"
+_INTERRUPTED_PREFIX = "interrupted-"
 
 
 def read_config(source: Path, options: dict[str, Any], tables: dict[str, dict[str, Any]]) -> FitConfig:
@@ -45,10 +50,19 @@ def build_model(config: FitConfig, data: object) -> BaseModel:
     return family(config.formula, data, **options)
 
 
-def check_folder(out: Path, data: Path | None = None) -> None:
+def inputs_of(config: FitConfig) -> list[Path | None]:
+    return [config.data, config.graph, config.graph_regions]
+
+
+def files_in(out: Path) -> list[Path]:
+    """All that a fit may write to its folder."""
+    names = [prefix + name for prefix in ("", _INTERRUPTED_PREFIX) for name in (FIT_FILE, SUMMARY_FILE)]
+    return [out / name for name in (*names, REPORT_FILE)]
+
+
+def check_folder(out: Path, inputs: Sequence[Path | None] = ()) -> None:
     """Fail before the fit, not after it."""
-    if data and data.resolve() == (out / SUMMARY_FILE).resolve():
-        raise js.InputError(f"The results would overwrite the data, {data}. Choose another --out.")
+    check_distinct(files_in(out) if inputs else [], inputs)
     try:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
@@ -66,9 +80,11 @@ def run_fit(model: BaseModel, config: FitConfig, out: Path, progress: bool) -> j
 def write_results(fit: js.Fit, out: Path) -> tuple[Path, Path]:
     """Returns the two files. An interrupted fit keeps its checkpoint, and replaces no earlier result."""
     interrupted = INTERRUPTED in fit.sampling.problems
-    prefix = "interrupted-" if interrupted and (out / FIT_FILE).exists() else ""
+    prefix = _INTERRUPTED_PREFIX if interrupted and (out / FIT_FILE).exists() else ""
     files = out / (prefix + FIT_FILE), out / (prefix + SUMMARY_FILE)
     fit.save(files[0])
+    if not prefix and is_report(out / REPORT_FILE):
+        (out / REPORT_FILE).unlink()  # it describes the fit that has just been replaced
     write_table(fit.summary().assign(converged=fit.converged).reset_index(), files[1])
     if not interrupted:
         with suppress(OSError):  # only our own files go, and the folder only if that empties it
@@ -76,6 +92,25 @@ def write_results(fit: js.Fit, out: Path) -> tuple[Path, Path]:
                 (out / CHECKPOINT_FOLDER / name).unlink(missing_ok=True)
             (out / CHECKPOINT_FOLDER).rmdir()
     return files
+
+
+def write_report(fit: js.Fit, out: Path) -> str:
+    """Call it once the results are safe. Returns why there is no report, or "" if there is one."""
+    later = "The fit is saved, and `jaxsurv report` writes one from it."
+    if INTERRUPTED in fit.sampling.problems:
+        return f"No report was written, since the fit was interrupted. {later}"
+    try:
+        keep_foreign_page(out / REPORT_FILE)
+        fit.report(out / REPORT_FILE)
+    except (Exception, KeyboardInterrupt) as error:  # the fit's own status must still reach the caller
+        return f"No report was written ({type(error).__name__}: {error}). {later}"
+    return ""
+
+
+def keep_foreign_page(path: Path) -> None:
+    """A user who did not name the report's file does not expect to lose a page of that name."""
+    if path.is_file() and not is_report(path):
+        set_aside(path)
 
 
 def configure_jax() -> None:
