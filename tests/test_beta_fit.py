@@ -196,12 +196,36 @@ def test_tables_do_not_depend_on_what_else_is_asked(melanoma, monkeypatch):
     assert melanoma.survival(THICK, 1826, draws=30).iloc[0, 1:].tolist() == pytest.approx(
         table.iloc[4, 1:].tolist()
     )
-    monkeypatch.setattr("jaxsurv.results.beta_process._SUBJECTS_AT_ONCE", 2)
+    monkeypatch.setattr("jaxsurv.prediction.beta_process._SUBJECTS_AT_ONCE", 2)
     pd.testing.assert_frame_equal(melanoma.survival(new, times, draws=30), table)
     centre = {"thickness": melanoma.definition.covariates.centre}
     assert melanoma.relative_risk(centre)["mean"].item() == pytest.approx(1)
     baseline = melanoma.cumulative_hazard(times=times, draws=30)["mean"]
     assert melanoma.cumulative_hazard(centre, times, draws=30)["mean"].tolist() == pytest.approx(baseline / 2)
+
+
+def test_restricted_means_quantiles_and_averages_agree_with_the_curves(melanoma):
+    new, times = {"thickness": [1.0, 5.0]}, np.linspace(400, 2000, 1601)
+    curves = melanoma.survival(new, times, given=400, draws=20)["mean"].to_numpy().reshape(2, -1)
+    areas = melanoma.rmst(new, 2000, given=400, draws=20)["mean"]
+    assert areas.tolist() == pytest.approx(np.trapezoid(curves, times), abs=0.2)
+    average = melanoma.standardize(2000, population=new, given=400, draws=20)["mean"].item()
+    assert average == pytest.approx(curves[:, -1].mean())
+    time = melanoma.quantile(THICK, 0.2, draws=2)["lower"].item()
+    before, after = melanoma.baseline_draws([time * (1 - 1e-9), time], draws=2).T
+    around = melanoma.survival(THICK, [time * (1 - 1e-9), time], draws=2)
+    lowest = around["mean"] - around["sd"] / 2**0.5
+    assert (after > before).any() and lowest[0] > 0.8 >= lowest[1]
+
+
+def test_hazard_ratios_and_what_has_no_meaning(melanoma):
+    centre = {"thickness": melanoma.definition.covariates.centre}
+    table = melanoma.hazard_ratio(THICK, centre)
+    assert table["frailty"].tolist() == ["conditional", "marginal"]
+    assert table["mean"].tolist() == pytest.approx(2 * [melanoma.relative_risk(THICK)["mean"].item()])
+    for call in (lambda: melanoma.hazard(THICK), melanoma.field, melanoma.variation):
+        with pytest.raises(js.InputError, match=r"beta.process"):
+            call()
 
 
 def test_median_residual_life(melanoma):

@@ -17,7 +17,7 @@ from jaxsurv.prediction.dynamic import DynamicPredictor
 from jaxsurv.prediction.request import Request
 from jaxsurv.prediction.standardize import Population
 
-TOLERANCE = 3e-4  # the root mean square over draws of the series' last two terms, over the largest value
+TOLERANCE = 1e-3  # the root mean square over draws of the series' last two terms, over the largest value
 _ORDERS = (4, 8, 16, 32, 64, 128)  # each one's nodes include the last one's
 _SHIFTS_AT_ONCE = 1 << 25
 _VALUES_AT_ONCE = 1 << 18

@@ -32,7 +32,7 @@ def segments_of(definition: Definition, kept: Kept, seed: int, request: Request,
         return (np.minimum(ends[:, None], edges[1:]) - np.maximum(start, edges[:-1])).clip(0) / unit
 
     paths = np.stack(
-        [path_draws(definition, kept.parameters, seed, name, edges[1:]) for name in definition.path_names],
+        [path_draws(definition, kept.parameters, seed, name, edges[1:]).T for name in definition.path_names],
         axis=2,
     )
     strata = len(definition.baseline_names)

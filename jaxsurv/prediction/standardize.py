@@ -56,9 +56,9 @@ class Population:
             total = np.zeros((self.shares.shape[0], *values.shape[1:])) if total is None else total
             shares = self.shares[:, rows]
             touched, local = np.unique(shares.indices, return_inverse=True)
-            weights = shares.data.astype(values.dtype)
-            shares = sparse.csc_array((weights, local, shares.indptr), (len(touched), len(rows)))
-            total[touched] += (shares @ values.reshape(len(rows), -1)).reshape(-1, *values.shape[1:])
+            dense = sparse.csc_array((shares.data, local, shares.indptr), (len(touched), len(rows))).toarray()
+            # The device's rows are contiguous, so this order copies nothing.
+            total[touched] += np.moveaxis(np.moveaxis(values, 0, 2) @ dense.T.astype(values.dtype), 2, 0)
         assert total is not None
         return total
 

@@ -15,6 +15,7 @@ from jaxsurv.data.predictors import Predictors
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.kept import Kept
+from jaxsurv.numerics.marginal_survival import Marginal
 from jaxsurv.prediction.curves import curves
 from jaxsurv.prediction.kriging import Drawn
 from jaxsurv.prediction.request import Request
@@ -89,7 +90,7 @@ class Subjects:
         """`moved` is added to every log hazard, draw by draw."""
         scaling, varying = self.definition.scaling, self.definition.varying
         step = self.size * max(1, SHIFTS_AT_ONCE // (self.size * len(self.level)))
-        for alike, variance in self._by_variance(np.arange(len(self.rows.x)) if among is None else among):
+        for alike, frailty in self._by_variance(np.arange(len(self.rows.x)) if among is None else among):
             for block in np.split(alike, range(step, len(alike), step)):
                 centred = self.rows.x[block] - scaling.mean
                 shift = self._shift(block, centred[:, ~varying], moved)
@@ -101,7 +102,7 @@ class Subjects:
                 for start in range(0, len(block), self.size):
                     part = np.arange(start, start + self.size).clip(max=len(block) - 1)
                     found = curves(
-                        self.request.quantity, self.segments, x[part].T, stratum[part], shift[part], variance
+                        self.request.quantity, self.segments, x[part].T, stratum[part], shift[part].T, frailty
                     )
                     # The device works on this chunk while the host summarises the last.
                     if waiting:
@@ -114,7 +115,7 @@ class Subjects:
         order, parts = zip(*self.curves(among=rows), strict=True)
         return np.concatenate(parts)[np.argsort(np.concatenate(order))]
 
-    def _by_variance(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    def _by_variance(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Marginal | None]]:
         """The rows whose unseen groups are of the same terms, with the variance that they average over."""
         if not self.averaged:
             yield rows, None
@@ -124,7 +125,7 @@ class Subjects:
         )
         for each in np.unique(pattern):
             added = sum(self.groups[name].sd ** 2 for k, name in enumerate(self.unseen) if each >> k & 1)
-            yield rows[pattern == each], (self.variance + added).clip(1e-12, 60).astype(np.float32)
+            yield rows[pattern == each], jax.device_put(Marginal.of((self.variance + added)[:, None]))
 
     def _shift(
         self, block: np.ndarray, constant_columns: np.ndarray, moved: np.ndarray | float
@@ -142,7 +143,11 @@ class Subjects:
         return shift.astype(np.float32)
 
     def _in_units(self, rows: np.ndarray, found: jax.Array) -> tuple[np.ndarray, np.ndarray]:
-        values, request, unit = np.asarray(found)[: len(rows)], self.request, float(self.definition.cuts[-1])
+        values, request, unit = (
+            np.moveaxis(np.asarray(found), 2, 0)[: len(rows)],
+            self.request,
+            float(self.definition.cuts[-1]),
+        )
         if request.quantity == "quantile":
             return rows, values.astype(float) * unit + request.given
         scale = {"hazard": 1 / unit, "rmst": unit}.get(request.quantity)
