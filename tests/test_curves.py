@@ -151,12 +151,16 @@ def test_the_exponential_model_has_closed_forms():
 
 def test_curves_match_simulation_from_the_model():
     effect, baseline = [0.5, 0.2, 0.0, -0.3], [-1.5, -1.0, -0.5, -1.0]
-    data = js.simulate(
+    simulated = js.simulate(
         40_000, covariates={"z": np.arange(40_000) % 2 * 2.0 - 1}, effects={"z": effect}, baseline=baseline,
-        intervals=CUTS, frailty_sd=1.2, dropout=0, seed=3,
-    ).data  # fmt: skip
+        intervals=4, end=4.0, frailty_sd=1.2, dropout=0, seed=3,
+    )  # fmt: skip
+    data = simulated.data
     fit = invented.fit(
-        "tv(z) + frailty()", data, fixed={"z": effect, "baseline": baseline, "frailty.sd": 1.2}
+        "tv(z) + frailty()",
+        data,
+        fixed={"z": effect, "baseline": baseline, "frailty.sd": 1.2},
+        intervals=simulated.cuts,
     )
     time, times = data["time"][data["z"] == 1].to_numpy(), np.array([0.3, 1.0, 3.9])
     assert_allclose(fit.survival({"z": 1}, times)["mean"], (time[:, None] > times).mean(0), atol=0.012)

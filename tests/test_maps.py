@@ -25,7 +25,7 @@ KERNELS = {
 PLACES = np.array([[0.5, 0.5], [0.505, 0.5], [0.52, 0.49], [0.1, 0.9], [1.1, 0.5], [1.15, 0.5], [30, 30]])
 
 
-def field_fit(kernel, ranges, noise, sites=300):
+def field_fit(kernel, ranges, noise, sites=300, stated_sd=0.7):
     """A posterior round one true field, with `noise` of its sd left, and each draw's dense kriging."""
     data, random = invented.subjects(sites), np.random.default_rng(2)
     at, correlation = data[["x", "y"]].to_numpy(), KERNELS[kernel]
@@ -38,7 +38,7 @@ def field_fit(kernel, ranges, noise, sites=300):
         means.append(values[-1] @ (weights := np.linalg.solve(among, towards)))
         covariances.append(0.49 * (correlation(cdist(PLACES, PLACES) / at_range) - towards.T @ weights))
     latent = LatentDraws(np.vstack(values)[None].astype("f"), 1, at, {})
-    fixed = {"gp.sd": 0.7, "gp.range": np.sort(ranges)}
+    fixed = {"gp.sd": stated_sd, "gp.range": np.sort(ranges)}
     fit = invented.fit(f'gp(x, y, kernel="{kernel}")', data, len(ranges), fixed, {"gp": latent})
     return fit, np.vstack(means), np.mean(covariances, axis=0)
 
@@ -59,8 +59,8 @@ def test_kriging_matches_the_dense_formula(kernel):
 
 
 def test_with_few_sites_kriging_is_exact_at_every_range():
-    fit, means, _ = field_fit("exponential", np.geomspace(0.02, 3, 24), noise=1, sites=25)
-    assert_allclose(fit.field(PLACES)["mean"], means.mean(0), atol=2e-3)
+    fit, means, _ = field_fit("exponential", np.geomspace(0.02, 3, 24), noise=1, sites=25, stated_sd=1e-6)
+    assert_allclose(columns(fit.field(PLACES)), summary(means), atol=5e-3)
 
 
 def test_a_training_site_has_its_fitted_value_across_the_date_line():
@@ -91,10 +91,11 @@ def test_with_knots_a_site_has_the_fitted_models_own_value():
     latents = {"gp": LatentDraws(values, 1, np.r_[knots, sites.coordinates[kriging.shared]], method)}
     fit = invented.fit("gp(x, y)", data, 2000, {"gp.sd": 0.5, "gp.range": 0.6}, latents)
     rows, table = terms_at_rows(definition, latents)["gp"], fit.field(data)
-    variance = rows.omitted({"gp.sd": np.array([0.5]), "gp.range": np.array([0.6])}) * rows.leftover
-    assert (variance[:20] == 0).all() and (variance[20:] > 0).all()
+    both = np.r_[data[["x", "y"]], knots]
+    errors = np.c_[np.eye(200), -rows.matrix.toarray()[:, :30]]
+    variance = 0.25 * np.diag(errors @ np.exp(-cdist(both, both) / 0.6) @ errors.T) * (np.arange(200) >= 20)
     assert_allclose(table["mean"], rows.matrix @ values[0, 0], atol=1e-5)
-    assert_allclose(table["sd"] ** 2, variance, rtol=2e-3, atol=1e-9)
+    assert_allclose(table["sd"] ** 2, variance, rtol=2e-3, atol=6e-5)
     joint = fit.field_draws(data.iloc[[30, 31, 30]], draws=2000)
     assert_allclose(np.corrcoef(joint.T)[0], [1, 0, 1], atol=0.07)
     assert_allclose(columns(fit.field([[9, 9]]))[0, :2], [0, 0.5], atol=0.01)

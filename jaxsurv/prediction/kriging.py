@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from numpy.polynomial.chebyshev import chebval, chebvander
+from numpy.polynomial.chebyshev import chebvander
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
@@ -24,6 +24,7 @@ from jaxsurv.dynamic.projection import Kriging
 from jaxsurv.errors import InputError
 from jaxsurv.numerics.span import Span, chebyshev_fit
 from jaxsurv.numerics.vecchia import (
+    NUGGET,
     Neighbourhoods,
     coarse_to_fine,
     fewest_nodes,
@@ -38,6 +39,7 @@ MOST_JOINT_VALUES = 1 << 28
 _GATHERED_AT_ONCE = 1 << 21  # places times neighbours times draws
 _SOLVED_AT_ONCE = 128
 _EARLIER_PLACES = 16
+_LEFTOVER_NODES = 16
 _NOISE_POOL = 1 << 22
 _SAME_PLACE = 1e-10  # of the sites' extent
 
@@ -179,26 +181,31 @@ class SiteField(_Field):
 
 
 class KnotField(_Field):
-    """The fitted model's own field: fixed weights on the knots, and an independent leftover at each place."""
+    """The fitted model's own field: fixed weights on the knots, and an independent leftover at each place.
 
-    def _kriging(self, sites: Sites) -> Kriging:
-        method = self.latent.method
-        return Kriging.of(self.kernel, sites, self.latent.places[: method["knots"]], method["kriged_at"])
-
-    @cached_property
-    def _anchor(self) -> tuple[np.ndarray, np.ndarray]:
-        """A site, and its leftover's share of the variance in each draw. Others are measured against it."""
-        method, leftover = self.latent.method, self._kriging(self.sites).leftover
-        place = np.clip(Span(*method["span"]).place_of(self.log_range), -1, 1)
-        share = leftover.max() * np.exp(chebval(place, method["log_leftover"]))
-        return self.sites.coordinates[leftover.argmax()], share.astype(np.float32)
+    The leftover was sampled at shared addresses. Elsewhere it has the variance of those weights' error.
+    """
 
     def _at(self, places: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        (anchor, share), unit, count = self._anchor, self._sampled(places), len(places) + 1
-        kriging = self._kriging(Sites(np.vstack([anchor, places]), np.arange(count), np.ones(count, bool)))
-        sd = self.sd * np.sqrt((kriging.leftover[1:, None] / kriging.leftover[0] * share).clip(0, 1))
-        leftover = np.where(unit[:, None] < 0, sd * scores, self.values[unit])
-        return sparse_rows(kriging.index[1:], kriging.weight[1:], len(self.values)) @ self.values + leftover
+        method, unit = self.latent.method, self._sampled(places)
+        knots, span = self.latent.places[: method["knots"]], Span(*method["span"])
+        apart = Sites(places, np.arange(len(places)), np.ones(len(places), bool))
+        kriging = Kriging.of(self.kernel, apart, knots, method["kriged_at"])
+        near, weight, shares = (
+            Neighbourhoods.of(places, kriging.index, knots),
+            kriging.weight.astype(float),
+            [],
+        )
+        for at_range in span.nodes(_LEFTOVER_NODES):
+            towards, among = near.correlations(self.kernel, at_range)
+            shares.append(
+                1 + NUGGET + np.sum(weight * (np.einsum("pjk,pk->pj", among, weight) - 2 * towards), 1)
+            )
+        basis = chebvander(span.place_of(self.log_range).clip(-1, 1), _LEFTOVER_NODES - 1)
+        log_sd = (chebyshev_fit(np.log(shares) / 2).T @ basis.T).astype(np.float32)
+        leftover = self.sd * np.exp(log_sd.clip(max=0)) * scores
+        leftover[unit >= 0] = self.values[unit[unit >= 0]]
+        return sparse_rows(kriging.index, kriging.weight, len(self.values)) @ self.values + leftover
 
     def alone(self, places: np.ndarray) -> np.ndarray:
         return self._at(places, self._scores)

@@ -113,11 +113,11 @@ class MappedFit(PredictedFit[Definition]):
     def _grid(self, size: int) -> pd.DataFrame:
         from jaxsurv.prediction.places import default_grid
 
-        field, sites = self.definition.formula.field, self.definition.sites
-        if field is None:
+        if (field := self.definition.formula.field) is None:
             raise InputError(
                 '`by="place"` needs a `gp()` in the formula. For regions, give their column\'s name.'
             )
+        sites = self.definition.sites
         rows = np.unique(sites.of_row, return_index=True)[1][~sites.remote]
         return default_grid(
             self.definition.study.frame[list(field.coordinates)].iloc[rows], field.lonlat, size
