@@ -208,7 +208,7 @@ def test_restricted_means_quantiles_and_averages_agree_with_the_curves(melanoma)
     new, times = {"thickness": [1.0, 5.0]}, np.linspace(400, 2000, 1601)
     curves = melanoma.survival(new, times, given=400, draws=20)["mean"].to_numpy().reshape(2, -1)
     areas = melanoma.rmst(new, 2000, given=400, draws=20)["mean"]
-    assert areas.tolist() == pytest.approx(np.trapezoid(curves, times), abs=0.2)
+    assert areas.tolist() == pytest.approx(curves[:, :-1].sum(1), abs=0.02)  # deaths fall on whole days
     average = melanoma.standardize(2000, population=new, given=400, draws=20)["mean"].item()
     assert average == pytest.approx(curves[:, -1].mean())
     time = melanoma.quantile(THICK, 0.2, draws=2)["lower"].item()

@@ -13,7 +13,6 @@ from jaxsurv.beta_process.paths import Path, Paths
 from jaxsurv.data.table import Table
 from jaxsurv.draws import Draws
 from jaxsurv.errors import InputError
-from jaxsurv.prediction.new import Columns
 from jaxsurv.prediction.request import Request
 
 _VALUES_AT_ONCE = 1 << 23
@@ -25,10 +24,6 @@ _PATH_STREAM = 2**40  # keeps these random numbers apart from the samplers'
 class BetaPredictor:
     definition: BetaDefinition
     draws: Draws
-
-    @property
-    def columns(self) -> Columns:
-        return Columns(self.definition.study.design.roles)
 
     def x(self, table: Table) -> np.ndarray:
         return self.definition.covariates.centred(self.definition.study.design.encode(table))

@@ -58,18 +58,24 @@ def _hazard_reaching(loss: Array, frailty: Marginal | None) -> Array:
     return jax.lax.fori_loop(0, _NEWTON_STEPS, step, loss * jnp.exp(-frailty.variance / 2))
 
 
+@jax.jit
 def _sums(weights: Array, values: Array) -> Array:
     return jnp.tensordot(weights, values, 1, precision="highest")
 
 
-@partial(jax.jit, static_argnums=0)
 def curves(
     quantity: str, segments: Segments, x: Array, stratum: Array, shift: Array, frailty: Marginal | None
 ) -> Array:
-    """(time, draw, row), from x (column, row) and the rest of the log hazard (draw, row).
+    """(time, draw, row), from x (column, row) and the rest of the log hazard (draw, row)."""
+    found = _curves(quantity, segments, x, stratum, shift, frailty)
+    # On a CPU, whatever is fused with this sum, or with a transposition, is not vectorised.
+    return _sums(segments.asked, found) if quantity == "rmst" else found
 
-    Nothing is transposed here: on a CPU, whatever is fused with a transposition is not vectorised.
-    """
+
+@partial(jax.jit, static_argnums=0)
+def _curves(
+    quantity: str, segments: Segments, x: Array, stratum: Array, shift: Array, frailty: Marginal | None
+) -> Array:
     baselines, effects, widths, before, after, asked = segments
     baseline, widths = (
         baselines if baselines.shape[2] == 1 else baselines[..., stratum],
@@ -80,7 +86,7 @@ def curves(
     if quantity == "hazard":
         return hazard[asked] * _averaged(start + gained, frailty)[1]
     if quantity == "rmst":
-        return _sums(asked, _areas(start + gained, widths * hazard, widths, frailty))
+        return _areas(start + gained, widths * hazard, widths, frailty)
     lost = start if before is None else _averaged(start, frailty)[0]
     if quantity == "quantile":
         needed = _hazard_reaching(lost + asked[:, None, None], frailty) - start

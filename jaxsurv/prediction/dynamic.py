@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from jaxsurv.data.table import Table
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.prediction.kriging import Drawn
-from jaxsurv.prediction.new import Columns
 from jaxsurv.prediction.request import Request
 from jaxsurv.prediction.standardize import Blocks
 from jaxsurv.prediction.subjects import SHIFTS_AT_ONCE, Subjects, Thinned
@@ -29,13 +27,6 @@ class DynamicPredictor:
         if (thinned := self._thinned) is None or thinned.most != most:
             thinned = self._thinned = Thinned(self.definition, self.draws, most)
         return thinned
-
-    @cached_property
-    def columns(self) -> Columns:
-        coding, fields = self.definition.study.coding, self.definition.formula.fields
-        # An effect that varies in space has no one variance to be averaged over.
-        needed = {name for field in fields if field.by for name in field.coordinates}
-        return Columns(coding.roles, sorted(coding.optional - needed))
 
     def subjects(self, table: Table, request: Request, without: Collection[str] = ()) -> Subjects:
         rows = self._encode(table)

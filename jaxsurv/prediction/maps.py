@@ -14,6 +14,7 @@ from jaxsurv.data.evaluate import as_factor
 from jaxsurv.data.labels import join
 from jaxsurv.data.table import Table
 from jaxsurv.prediction.dynamic import DynamicPredictor
+from jaxsurv.prediction.new import Columns
 from jaxsurv.prediction.request import Request
 from jaxsurv.prediction.standardize import Population
 
@@ -27,7 +28,7 @@ def shifting_terms(predictor: DynamicPredictor, by: pd.DataFrame) -> list[str]:
     """The terms through which the columns of `by` act, if all that they do is to add one number."""
     formula, study, names = predictor.definition.formula, predictor.definition.study, {*by}
     places = {*formula.field.coordinates} if formula.field else set()
-    if not names <= {*predictor.columns.optional} or (names & places and not places <= names):
+    if not names <= {*Columns.of(study.coding).optional} or (names & places and not places <= names):
         return []
     groups = [term for term in formula.groups if term.column in names]
     for term in groups:

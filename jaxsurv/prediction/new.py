@@ -8,6 +8,7 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
+from jaxsurv.data.predictors import PredictorCoding
 from jaxsurv.data.table import Table, read_table
 from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.spec.expression import Role, clean_name
@@ -21,6 +22,12 @@ class Columns:
 
     roles: Roles
     optional: Collection[str] = ()  # the model averages over those that are left out
+
+    @classmethod
+    def of(cls, coding: PredictorCoding) -> "Columns":
+        # An effect that varies in space has no one variance to be averaged over.
+        needed = {name for field in coding.formula.fields if field.by for name in field.coordinates}
+        return cls(coding.roles, sorted(coding.optional - needed))
 
     def read(
         self, new: object, what: str = "new", also: Roles | None = None, spare: Collection[str] = ()

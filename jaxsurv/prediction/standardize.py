@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxsurv.data.table import Table
 from jaxsurv.errors import InputError
-from jaxsurv.prediction.new import Columns, distinct, with_values
+from jaxsurv.prediction.new import distinct, with_values
 from jaxsurv.prediction.request import Request
 
 MOST_WORK = 10**12  # values of a curve: hours on a CPU
@@ -23,9 +23,6 @@ Blocks = Iterator[tuple[np.ndarray, np.ndarray]]  # some rows' numbers, and thei
 
 class Predictor(Protocol):
     """A family's curves."""
-
-    @property
-    def columns(self) -> Columns: ...
 
     def curves(self, table: Table, request: Request) -> Blocks: ...
     def ratios(self, new: Table, reference: Table, request: Request) -> Blocks: ...

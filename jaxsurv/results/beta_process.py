@@ -53,7 +53,7 @@ class BetaProcessFit(PredictedFit[BetaDefinition]):
 
     def relative_risk(self, new: object) -> pd.DataFrame:
         """Each subject's r or w over that of a subject at the covariates' centre."""
-        x = self._predictor.x(self._predictor.columns.read(new))
+        x = self._predictor.x(self._columns.read(new))
         return self._marked(self._risk_ratios(x).reset_index(names="subject"))
 
     def field(self, *_: Any, **__: Any) -> NoReturn:

@@ -106,7 +106,7 @@ class MappedFit(PredictedFit[Definition]):
             if rows.ndim != 2 or rows.shape[1] != len(names):
                 raise InputError(f"`points` must have a row for each place, holding {', '.join(names)}.")
             points = pd.DataFrame(rows, columns=names)
-        table = Columns({name: self._predictor.columns.roles[name] for name in names}).read(points, "points")
+        table = Columns({name: self._columns.roles[name] for name in names}).read(points, "points")
         table.frame.attrs = {}
         return table
 
@@ -129,10 +129,10 @@ class MappedFit(PredictedFit[Definition]):
 
     def _moves(self, by: object, grid: int) -> pd.DataFrame:
         if isinstance(by, str):
-            if by == "place" and by not in self._predictor.columns.roles:
+            if by == "place" and by not in self._columns.roles:
                 return self._grid(grid)
             for term in self.definition.formula.groups:
-                if term.areal and term.column == by and by in self._predictor.columns.optional:
+                if term.areal and term.column == by and by in self._columns.optional:
                     return self._levels(term)  # those with no subjects too
         return super()._moves(by, grid)
 

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxsurv.data.table import Table
 from jaxsurv.errors import InputError, check_choice, quoted
 from jaxsurv.prediction import populations
-from jaxsurv.prediction.new import distinct, with_values
+from jaxsurv.prediction.new import Columns, distinct, with_values
 from jaxsurv.prediction.request import DRAWS, FRAILTIES, Options, Request, checked_probabilities
 from jaxsurv.prediction.standardize import Blocks, Population, Predictor, averages, with_contrasts
 from jaxsurv.results import tables
@@ -37,6 +37,10 @@ class PredictedFit(Fit[D]):
     @property
     def _predictor(self) -> Predictor:
         raise NotImplementedError
+
+    @property
+    def _columns(self) -> Columns:
+        return Columns.of(self.definition.study.coding)
 
     def survival(
         self,
@@ -135,7 +139,7 @@ class PredictedFit(Fit[D]):
         """
         check_choice("frailty", frailty, ("both", *FRAILTIES))
         kinds = FRAILTIES[::-1] if frailty == "both" else (frailty,)
-        columns = self._predictor.columns
+        columns = self._columns
         table, changes = columns.read(new), columns.read_some(reference, "reference")
         if len(changes) not in (1, len(table)):
             raise InputError(
@@ -184,7 +188,7 @@ class PredictedFit(Fit[D]):
         """
         check_choice("quantity", quantity, ("survival", "rmst"))
         request = self._request(quantity, times, frailty, given=given, entry=entry, draws=draws)
-        columns, study = self._predictor.columns, self.definition.study
+        columns, study = self._columns, self.definition.study
         moves = self._moves(by, Options.check({"grid": grid}).grid)
         settings = populations.NO_CHANGE if contrast is None else columns.read_some(contrast, "contrast")
         people, subgroups = populations.read(study, columns, population, weights, within, moves, settings)
@@ -218,8 +222,9 @@ class PredictedFit(Fit[D]):
         return self._table(new, request, censored=request.quantity == "quantile")
 
     def _table(self, new: object, request: Request, censored: bool) -> pd.DataFrame:
-        table, which = distinct(self._predictor.columns.read(new))
+        table, which = distinct(self._columns.read(new))
         _check_rows(len(which), request)
+        self.definition.study.coding.encode(table)  # an unseen level is refused before JAX is loaded
         summarise = (
             partial(tables.censored_summaries, horizon=request.horizon) if censored else tables.summaries
         )
@@ -239,7 +244,7 @@ class PredictedFit(Fit[D]):
         return words.replace("survival", "net survival").replace("hazard", "excess hazard")
 
     def _moves(self, by: object, grid: int) -> pd.DataFrame:
-        return populations.moves(self.definition.study, self._predictor.columns, by)
+        return populations.moves(self.definition.study, self._columns, by)
 
     def _averages(
         self, population: Population, moves: pd.DataFrame, request: Request
