@@ -135,3 +135,27 @@ def gradient(function, x, step=1e-5):
     x = np.asarray(x, float)
     moves = step * np.eye(x.size).reshape(x.size, *x.shape)
     return np.reshape([(function(x + move) - function(x - move)) / (2 * step) for move in moves], x.shape)
+
+
+def lattice(side):
+    """The edges between the cells of a square."""
+    cells = np.arange(side**2).reshape(side, side)
+    return np.c_[
+        np.r_[cells[1:].ravel() - side, cells[:, 1:].ravel() - 1],
+        np.r_[cells[1:].ravel(), cells[:, 1:].ravel()],
+    ]
+
+
+def icar_covariance(regions, edges, scale):
+    """The pseudoinverse of each component's Laplacian, and 1 for an island."""
+    adjacency = np.zeros((regions, regions))
+    adjacency[edges[:, 0], edges[:, 1]] = adjacency[edges[:, 1], edges[:, 0]] = 1
+    reach, covariance = np.eye(regions) + adjacency > 0, np.eye(regions)
+    for _ in range(regions.bit_length()):
+        reach = reach.astype(float) @ reach > 0
+    for members in np.unique(reach, axis=0):
+        if members.sum() > 1:
+            links = adjacency[np.ix_(members, members)]
+            inverse = np.linalg.pinv(np.diag(links.sum(1)) - links, 1e-10, hermitian=True)
+            covariance[np.ix_(members, members)] = inverse / stats.gmean(np.diag(inverse)) ** scale
+    return covariance

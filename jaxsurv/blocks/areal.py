@@ -59,8 +59,7 @@ class Dissected(eqx.Module):
     widening: Any  # (nuisance,): the variance that this adds, at an sd of 1
     edges: Any  # (2, edge); an island has one to a region past the last, whose value is zero
     edge_weights: Any
-    information: Any  # (region,): with `explained`, the data's curvature
-    explained: Any
+    fitted_information: Any  # (coordinate,)
 
     @classmethod
     def fitted(cls, icar: Icar, evidence: Evidence, sd: float, dtype: Any) -> Fitted:
@@ -114,12 +113,12 @@ class Dissected(eqx.Module):
             component,
             *(array.astype(dtype) for array in numbers),
             edges,
-            *(array.astype(dtype) for array in (edge_weights, information, explained)),
+            *(array.astype(dtype) for array in (edge_weights, data / total * scale**2)),
         )
         return Fitted(basis, centring, np.zeros(size), np.zeros((size, 0)))
 
     def __call__(
-        self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None
+        self, sd: Array, standard: Array, information: Array, pull: Array, taken: Array | None
     ) -> tuple[Array, Array]:
         sd, noise = sd.astype(pull.dtype), standard.astype(pull.dtype)
         spread = jax.lax.rsqrt(1 + information * sd**2)
@@ -138,9 +137,10 @@ class Dissected(eqx.Module):
                 spread * (z - normals * take(by_component(normals * z) / lengths, self.component))
             )
 
-        if offset is not None:
-            slope = self.information * offset - (self.explained @ offset) @ self.explained
-            noise = noise - widen(jax.linear_transpose(field, noise)(sd * slope)[0])
+        if taken is not None:
+            noise -= widen(
+                information / self.fitted_information * jax.linear_transpose(field, noise)(sd * taken)[0]
+            )
         noise = widen(noise)
         values = field(noise + sd * spread * pull)
         ends = take(jnp.pad(values, (0, 1)), self.edges)

@@ -76,32 +76,33 @@ class Rotated(eqx.Module):
 
     directions: Any  # (unit, coordinate)
     transposed: Any
-    response: Any  # (coordinate, unit): from an offset to the values that it stands in for
+    fitted_information: Any  # (coordinate,)
 
     @classmethod
-    def fitted(cls, root: np.ndarray, evidence: Evidence, sd: float, sheared: bool, dtype: Any) -> Fitted:
+    def fitted(cls, root: np.ndarray, evidence: Evidence, sd: float, dtype: Any) -> Fitted:
         """`root` is that of the prior's covariance at an sd of 1."""
         curved = evidence.curvature.times(root.T)
         information, rotation = linalg.eigh(-curved @ root, driver="evd")
         information, directions = (-information).clip(LEAST_INFORMATION), root @ rotation
-        curved, squares = rotation.T @ curved, directions**2
+        at_estimate, squares = (curved @ evidence.values) @ rotation, directions**2
         own = evidence.sums.information @ squares
 
         def centring(sums: Sums) -> np.ndarray:
             ratio = sums.information @ squares / own
-            pull = evidence.slope(sums) @ directions + ratio * (curved @ evidence.values)
+            pull = evidence.slope(sums) @ directions + ratio * at_estimate
             return np.stack([np.log(information * ratio), pull])
 
-        response = (curved / information[:, None]).astype(dtype) if sheared else None
-        basis = cls(directions.astype(dtype), directions.T.astype(dtype, order="C"), response)
+        basis = cls(
+            directions.astype(dtype), directions.T.astype(dtype, order="C"), information.astype(dtype)
+        )
         return Fitted(basis, centring, information * sd**2, sd * directions)
 
     def __call__(
-        self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None
+        self, sd: Array, standard: Array, information: Array, pull: Array, taken: Array | None
     ) -> tuple[Array, Array]:
         sd = sd.astype(pull.dtype)
-        if offset is not None:
-            pull = pull - information * (self.response @ offset)
+        if taken is not None:
+            pull -= information / self.fitted_information * product(self.transposed, self.directions, taken)
         u, log_density = partially_centre(standard.astype(pull.dtype), sd, information, pull)
         return product(self.directions, self.transposed, sd * u), log_density
 
@@ -115,6 +116,7 @@ class Independent(eqx.Module):
     loadings: Any
     within: Any
     linear: Any  # (nuisance,): their slope from elsewhere
+    fitted_information: Any  # (unit,)
 
     @classmethod
     def fitted(cls, evidence: Evidence, sd: float) -> Fitted:
@@ -126,15 +128,22 @@ class Independent(eqx.Module):
         order = np.argsort(-evidence.sums.information, kind="stable")
         directions = sparse.csc_array((np.full(len(order), sd), (order, np.arange(len(order)))))
         return Fitted(
-            cls(evidence.loadings, evidence.within, linear), centring, np.zeros(len(order)), directions
+            cls(evidence.loadings, evidence.within, linear, evidence.sums.information),
+            centring,
+            np.zeros(len(order)),
+            directions,
         )
 
     def __call__(
-        self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None
+        self, sd: Array, standard: Array, information: Array, pull: Array, taken: Array | None
     ) -> tuple[Array, Array]:
         # In float64: along the constant, the data's curvature cancels to leave only the prior's.
-        observed = (pull if offset is None else pull - offset).astype(jnp.float64)
-        information = information.astype(jnp.float64)
+        observed, information = pull.astype(jnp.float64), information.astype(jnp.float64)
+        if taken is not None:  # as the change in the values that would take the same slope away
+            observed -= (
+                taken / self.fitted_information
+                + (self.loadings @ taken / (self.within + 1e-5)) @ self.loadings
+            )
         variance = 1 / (1 + information * sd**2)
         spread, weight = jnp.sqrt(variance), information * variance
         standard, log_slope = _skewed(standard, sd**3 * weight * spread)

@@ -5,6 +5,7 @@ therefore centred on its distribution given the coarser ones, with the finer one
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Protocol
 
 import equinox as eqx
@@ -17,8 +18,9 @@ from scipy import sparse
 from jaxsurv.blocks.centring import bounded_sd
 from jaxsurv.numerics.polynomials import chebyshev_basis
 from jaxsurv.numerics.span import Span
+from jaxsurv.numerics.staged_solve import _take as take
 
-_DENSE_FROM = 1 / 16  # the share of a matrix that is filled
+_SPARSE_COST = 16  # of an entry of a sparse matrix, over that of a dense one
 
 
 class Scale(eqx.Module):
@@ -51,57 +53,52 @@ class Dilution(eqx.Module):
 
 
 class Overlap(eqx.Module):
-    """A matrix that averages a coarser term's values within each of a layer's units."""
+    """The curvature between a layer and a coarser term: a sparse matrix, less a dense one of low rank."""
 
-    weight: Any  # the whole matrix, if there are no `columns`
+    weights: Any  # of the sparse matrix's entries
     columns: Any
     rows: Any  # None when there is one entry in each
-    units: int = eqx.field(static=True)
+    left: Any  # (rank, unit)
+    right: Any  # (rank, coarser unit)
 
-    @classmethod
-    def of(cls, matrix: sparse.csr_array, dtype: Any) -> "Overlap":
-        units, counts = matrix.shape[0], np.diff(matrix.indptr)
-        if counts.max() <= 1:
-            columns = np.zeros(units, np.int32)
-            columns[counts > 0] = matrix.indices
-            return cls(matrix.sum(1).astype(dtype), columns, None, units)
-        if matrix.nnz >= _DENSE_FROM * np.prod(matrix.shape):
-            return cls(matrix.toarray().astype(dtype), None, None, units)
-        rows = np.repeat(np.arange(units, dtype=np.int32), counts)
-        return cls(matrix.data.astype(dtype), matrix.indices.astype(np.int32), rows, units)
+    def __matmul__(self, values: Array) -> Array:
+        terms = self.weights * take(values, self.columns)
+        if self.rows is not None:
+            terms = jax.ops.segment_sum(terms, self.rows, self.left.shape[1], True, mode="promise_in_bounds")
+        return terms - (self.right @ values) @ self.left
 
-    def __call__(self, values: Array) -> Array:
-        if self.columns is None:
-            return self.weight @ values
-        terms = self.weight * values.at[self.columns].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
-        if self.rows is None:
-            return terms
-        return jax.ops.segment_sum(terms, self.rows, self.units, True, mode="promise_in_bounds")
+
+def overlap(
+    matrix: sparse.csr_array, left: np.ndarray, right: np.ndarray, dtype: Any
+) -> Overlap | np.ndarray:
+    """`matrix - left.T @ right`, in the form that is the quicker to multiply by."""
+    if np.prod(matrix.shape) <= _SPARSE_COST * matrix.nnz + left.size + right.size:
+        return (matrix.toarray() - left.T @ right).astype(dtype)
+    counts, low_rank = np.diff(matrix.indptr), (left.astype(dtype), right.astype(dtype))
+    if counts.max() <= 1:
+        columns = np.zeros(len(counts), np.int32)
+        columns[counts > 0] = matrix.indices
+        return Overlap(matrix.sum(1).astype(dtype), columns, None, *low_rank)
+    rows = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return Overlap(matrix.data.astype(dtype), matrix.indices.astype(np.int32), rows, *low_rank)
 
 
 class Shear(eqx.Module):
-    """What the coarser terms add to each unit's mean log hazard, beyond what they did at set-up."""
+    """The slope in a layer's values that the coarser terms take away, by departing from their estimates."""
 
-    overlaps: tuple[Overlap, ...]
-    responses: tuple[
-        Any, ...
-    ]  # (level, coarser unit): the levels' response, as seen within this layer's units
-    means: Any  # (level, unit): each level's column, averaged within the units
-    origin: Any  # (unit,)
+    overlaps: tuple[Any, ...]
+    estimates: tuple[Any, ...]
 
     def __call__(self, coarser: Sequence[Array]) -> Array:
-        direct = sum(overlap(values) for overlap, values in zip(self.overlaps, coarser, strict=True))
-        levels = sum(response @ values for response, values in zip(self.responses, coarser, strict=True))
-        return direct - levels @ self.means - self.origin
+        each = zip(self.overlaps, coarser, self.estimates, strict=True)
+        return reduce(jnp.add, (matrix @ (values - estimate) for matrix, values, estimate in each))
 
 
 class Basis(Protocol):
     def __call__(
-        self, sd: Array, standard: Array, information: Array, pull: Array, offset: Array | None
+        self, sd: Array, standard: Array, information: Array, pull: Array, taken: Array | None
     ) -> tuple[Array, Array]:
-        """The values and the log-density of `standard`. `offset` is what a `Shear` gives."""
+        """The values and the log-density of `standard`. `taken` is what a `Shear` gives."""
         ...
 
 

@@ -8,14 +8,12 @@ import numpy as np
 from scipy import linalg, sparse
 
 from jaxsurv.blocks.groups import LEAST_INFORMATION, Sums
-from jaxsurv.blocks.layers import Overlap, Shear
 from jaxsurv.dynamic.cohort import equal_rows
 from jaxsurv.dynamic.groups import Part
 
 _MOST_FILL = 4e6  # entries that integrating out a layer may add to a sparse curvature
 _MOST_DIRECTIONS = 256  # that are integrated out densely
 _MOST_DENSE = 1e7  # those directions times the units of the largest term
-_WEAKEST = 0.2  # information over prior precision, below which a direction might as well be held fixed
 
 
 class Cells:
@@ -84,58 +82,57 @@ class Curvatures:
         """(level, unit): the levels' columns, averaged within a layer's units."""
         return self.explained[term] / (self.between(term, term).diagonal() + LEAST_INFORMATION)
 
-    def marginal(self, term: int, finer: Sequence[Finer]) -> tuple[sparse.sparray, np.ndarray]:
-        """The precision and the explained part of a `Curvature`, with the `finer` layers integrated out.
 
-        The finest layer's groups are integrated out as far as the result stays sparse, and then the best
-        informed of the other directions. The rest are held fixed, so the result is never indefinite.
-        """
-        precision = self.between(term, term)
-        if not finer:
-            return precision, self.explained[term]
-        last, link = finer[-1], self.between(finer[-1].term, term)
-        narrow = _narrow(link) if last.variance else np.zeros(link.shape[0], bool)
-        inverse = narrow / (self.between(last.term, last.term).diagonal() + 1 / (last.variance or 1))
-        if last.variance:
+class Marginal:
+    """One term's curvature, and its curvature with any other, once the `finer` layers are integrated out.
+
+    The finest layer's groups are integrated out as far as the result stays sparse, and then the levels and
+    the best informed of the other directions. The rest are held fixed, so the result is never indefinite.
+    """
+
+    def __init__(self, curvatures: Curvatures, term: int, finer: Sequence[Finer]) -> None:
+        self._between, self._levels, self.term = curvatures.between, curvatures.explained, term
+        self._last = finer[-1].term if finer else term
+        link = self._between(self._last, term)
+        self._inverse = np.zeros(link.shape[0])  # the variance of each group that is integrated out sparsely
+        if finer and (variance := finer[-1].variance):
+            narrow = _narrow(link)
+            self._inverse = narrow / (self._between(self._last, self._last).diagonal() + 1 / variance)
             wide = sparse.eye_array(len(narrow), format="csc")[:, np.flatnonzero(~narrow)]
-            finer = [*finer[:-1], last._replace(directions=np.sqrt(last.variance) * wide)]
-        chosen = self._strongest(finer, max(link.shape))
-
-        def cross(other: int) -> np.ndarray:
-            rows = ((self.between(other, own) @ directions).T for own, directions in chosen)
-            return np.vstack([self.explained[other], *rows])
-
-        to_last, levels = cross(last.term), len(self.explained[term])
-        joint = np.hstack([np.zeros((len(to_last), levels)), *(cross(own) @ d for own, d in chosen)])
+            finer = [*finer[:-1], finer[-1]._replace(directions=np.sqrt(variance) * wide)]
+        self._chosen = self._strongest(finer, link.shape[1]) if finer else []
+        to_last, levels = self._cross(self._last), len(self._levels[term])
+        self._through_last = to_last * self._inverse
+        joint = np.hstack([np.zeros((len(to_last), levels)), *(self._cross(k) @ d for k, d in self._chosen)])
         joint[:, :levels] = joint[:levels].T
-        joint += (1 + 1e-9) * np.eye(len(joint)) - (to_last * inverse) @ to_last.T
-        remaining = cross(term) - (to_last * inverse) @ link
-        explained = linalg.solve_triangular(np.linalg.cholesky(joint), remaining, lower=True)
-        return sparse.csr_array(precision - (link.T * inverse) @ link), explained
+        self._lower = np.linalg.cholesky(
+            joint + (1 + 1e-9) * np.eye(len(joint)) - self._through_last @ to_last.T
+        )
+        self.precision, self.explained = self.with_term(term)
 
     def _strongest(self, finer: Sequence[Finer], units: int) -> list[tuple[int, np.ndarray]]:
+        """Their number depends on no estimate, so that set-up's rounds share one compilation."""
         count = int(min(_MOST_DIRECTIONS, _MOST_DENSE / max(units, *(f.directions.shape[0] for f in finer))))
-        strengths = [self.between(f.term, f.term).diagonal() @ f.directions**2 for f in finer]
-        least = np.sort(np.concatenate([np.full(count + 1, _WEAKEST), *strengths]))[-count - 1]
-        chosen = [f.directions[:, np.flatnonzero(s > least)] for f, s in zip(finer, strengths, strict=True)]
+        strengths = [self._between(f.term, f.term).diagonal() @ f.directions**2 for f in finer]
+        ranks = np.argsort(np.argsort(-np.concatenate(strengths)))
+        picks = np.split(ranks < count, np.cumsum([len(each) for each in strengths])[:-1])
+        chosen = [f.directions[:, np.flatnonzero(pick)] for f, pick in zip(finer, picks, strict=True)]
         return [
             (f.term, d.toarray() if sparse.issparse(d) else d) for f, d in zip(finer, chosen, strict=True)
         ]
 
-    def shear(self, term: int, coarser: Sequence[tuple[int, np.ndarray]], dtype: Any) -> Shear:
-        """A layer's shear against the `coarser` terms and layers, which are given with their estimates."""
-        means, information = self.means(term), self.between(term, term).diagonal() + LEAST_INFORMATION
-        # A column that is constant within the units has no response of its own: it is one of the nuisances.
-        within = (1 + 1e-5) * np.eye(len(means)) - means @ self.explained[term].T
-        overlaps, responses, origin = [], [], np.zeros(len(information))
-        for other, values in coarser:
-            link = self.between(term, other)
-            average = sparse.csr_array(link / information[:, None])
-            response = np.linalg.solve(within, self.explained[other] - means @ link)
-            origin += average @ values - (response @ values) @ means
-            overlaps.append(Overlap.of(average, dtype))
-            responses.append(response.astype(dtype))
-        return Shear(tuple(overlaps), tuple(responses), means.astype(dtype), origin.astype(dtype))
+    def _cross(self, other: int) -> np.ndarray:
+        """(direction, unit): the curvature between all that is integrated out densely and a term."""
+        return np.vstack([self._levels[other], *((self._between(other, k) @ d).T for k, d in self._chosen)])
+
+    def with_term(self, other: int) -> tuple[sparse.csr_array, np.ndarray]:
+        """The curvature is the first, less `self.explained.T` times the second."""
+        precision, cross = self._between(self.term, other), self._cross(other)
+        if self._inverse.any():
+            link = self._between(self._last, other)
+            precision = precision - (self._between(self.term, self._last) * self._inverse) @ link
+            cross = cross - self._through_last @ link
+        return sparse.csr_array(precision), linalg.solve_triangular(self._lower, cross, lower=True)
 
 
 def _narrow(link: sparse.csr_array) -> np.ndarray:

@@ -60,9 +60,9 @@ class Part:
     def _root(self) -> np.ndarray:
         return self.icar.root() if self.icar else np.eye(self.projection.units)
 
-    def fitted(self, evidence: Evidence, sd: float, sheared: bool, dtype: Any) -> Fitted:
+    def fitted(self, evidence: Evidence, sd: float, dtype: Any) -> Fitted:
         if self.projection.units <= (MOST_ROTATED_REGIONS if self.icar else MOST_ROTATED_GROUPS):
-            return Rotated.fitted(self._root, evidence, sd, sheared, dtype)
+            return Rotated.fitted(self._root, evidence, sd, dtype)
         if self.icar:
             return Dissected.fitted(self.icar, evidence, sd, dtype)
         return Independent.fitted(evidence, sd)

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from jaxsurv.blocks.groups import Evidence, Sums
-from jaxsurv.blocks.layers import Dilution, Layer, Layers
+from jaxsurv.blocks.layers import Dilution, Layer, Layers, Shear, overlap
 from jaxsurv.blocks.random import Adapted, Curvature
-from jaxsurv.dynamic.confounding import Cells, Curvatures, Finer
+from jaxsurv.dynamic.confounding import Cells, Curvatures, Finer, Marginal
 from jaxsurv.numerics.span import Span, chebyshev_fit
 
 _NODES = 10
 _LOG_SDS = (-12, 3)  # beyond these the coordinates are fitted no further
 _NUISANCE_WORK = 40  # products for each row of the data
+_FEW_ROWS = 10_000  # fewer than this make a step no cheaper
 _EXTRA_NUISANCES = 8  # for what finer layers can stand in for
 
 
@@ -60,7 +61,8 @@ class Layering:
                 *fields,
                 *((p.term, values) for p, values in zip(self.parts[:k], self.values, strict=False)),
             ]
-            fitted = part.fitted(self._evidence(k, finer), np.sqrt(self.variances[k]), bool(coarser), dtype)
+            marginal = Marginal(self.curvatures, part.term, finer)
+            fitted = part.fitted(self._evidence(k, marginal), np.sqrt(self.variances[k]), dtype)
             centring, dilutions = fitted.centring(self.sums[k]), []
             for other, (floor, span, at_nodes) in tables.items():
                 if other > k:
@@ -69,19 +71,19 @@ class Layering:
                     )
                     ends = np.array([span.low, span.high])
                     dilutions.append(Dilution(self.parts[other].scale, floor, ends, series.astype(dtype)))
-            shear = self.curvatures.shear(part.term, coarser, dtype) if coarser else None
+            shear = _shear(marginal, coarser, dtype) if coarser else None
             layer = Layer(fitted.basis, centring.astype(dtype), part.scale, tuple(dilutions), shear, k)
             others, strength, _ = found[part.term]
             found[part.term] = Adapted(Layers((layer, *others.layers)), np.r_[fitted.strength, strength])
             finer.insert(0, Finer(part.term, fitted.directions, None if part.icar else self.variances[k]))
         return found, finer
 
-    def _evidence(self, k: int, finer: Sequence[Finer]) -> Evidence:
+    def _evidence(self, k: int, marginal: Marginal) -> Evidence:
         term, values, sums = self.parts[k].term, self.values[k], self.sums[k]
-        curvature = Curvature.at(values, *self.curvatures.marginal(term, finer), sums.slope)
-        candidates = self.curvatures.means(term)
-        affordable = np.sqrt(_NUISANCE_WORK * len(self.score) / len(values))
-        count = int(np.clip(len(candidates) + _EXTRA_NUISANCES * bool(finer), 1, max(affordable, 1)))
+        curvature = Curvature.at(values, marginal.precision, marginal.explained, sums.slope)
+        candidates, finer = self.curvatures.means(term), k + 1 < len(self.parts)
+        affordable = np.sqrt(_NUISANCE_WORK * max(len(self.score), _FEW_ROWS) / len(values))
+        count = int(np.clip(len(candidates) + _EXTRA_NUISANCES * finer, 1, max(affordable, 1)))
         if finer:
             candidates = np.vstack([candidates, curvature.explained / sums.information])
         return Evidence.of(values, sums, curvature, candidates, min(count, len(values)))
@@ -96,3 +98,10 @@ class Layering:
             span,
             [self._sweep(np.where(moved, v - floor, self.variances))[0] for v in span.nodes(_NODES)],
         )
+
+
+def _shear(marginal: Marginal, coarser: Sequence[tuple[int, np.ndarray]], dtype: Any) -> Shear:
+    """`coarser` lists each term or layer by the number of its term, with its estimate."""
+    crosses = (marginal.with_term(term) for term, _ in coarser)
+    overlaps = tuple(overlap(matrix, marginal.explained, explained, dtype) for matrix, explained in crosses)
+    return Shear(overlaps, tuple(values.astype(dtype) for _, values in coarser))

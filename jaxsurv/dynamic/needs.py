@@ -1,5 +1,7 @@
 """The memory that a fit of the dynamic model needs."""
 
+import numpy as np
+
 from jaxsurv.draws import flat_names
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.inference.memory import Needs
@@ -11,25 +13,42 @@ _LARGEST_DENSE = 3000
 
 
 def needs(definition: Definition, places: int | None = None) -> Needs:
-    """With the field at `places` knots or sites; by default, as many as it is likely to come to."""
-    rows, columns = definition.study.x.shape
-    parameters = len(flat_names(definition.shapes))
-    sites = len(definition.sites) if definition.formula.field else 0
+    """With each field at `places` knots or sites; by default, as many as it is likely to come to."""
+    study, formula = definition.study, definition.formula
+    (rows, columns), fields, groups = study.x.shape, len(formula.fields), len(formula.groups)
+    parameters, levels = len(flat_names(definition.shapes)), len(definition.baseline_names) + columns
+    sites = len(definition.sites) if fields else 0
     places = places or min(sites, _PLANNED_PLACES)
-    shared_addresses = min(rows - sites, sites) if sites > MOST_WITHOUT_KNOTS else 0
-    units = places + shared_addresses
+    shared_addresses = int(np.sum(~definition.sites.alone)) if sites > MOST_WITHOUT_KNOTS else 0
+    sizes = [(len(study.groups[term.name].levels), term) for term in formula.groups]
+    grouped = sum(size * (1 + (term.kind == "bym2")) for size, term in sizes)
+    regions = sum(size for size, term in sizes if term.areal)
+    units = fields * (places + shared_addresses) + grouped
     coordinates, dense = parameters + units, min(places, _LARGEST_DENSE) ** 2
-    row_data = 4 * (columns + 5 + (54 if sites else 0))  # a tile has up to 48 weights a row
+
+    stays = 1 + (study.left is not None)  # the time survived, and any window
+    # A field's tile has up to 48 weights a row, a group term's 8, and a table look-up's 48 for each stay.
+    row_data = 4 * (columns + 8 + 4 * stays + 54 * fields + 10 * groups)
+    row_data += 4 * 48 * stays * (len(definition.path_names) > 1)
+    overlaps = 64 * rows * groups * (4 * fields + (groups - 1) / 2)  # between terms that cross each other
     latents = 4 * min(max(LATENT_VALUES, 2 * FEWEST_LATENT_DRAWS * units), 20_000 * units)
     return Needs(
         rows=rows,
         row_data=row_data,
-        row_work=4 * (2 * definition.intervals + 16),
+        row_work=4 * (2 * definition.intervals * stays + 16 + 4 * (fields + groups)),
         shared=2e6
-        + max(32 * dense, 800 * places)
-        + 8 * coordinates * (len(definition.priors.hypers) + columns + 4),
+        + fields * max(32 * dense, 800 * places)
+        + 8 * coordinates * (len(definition.priors.hypers) + levels + 3)
+        + 16 * grouped * levels
+        + 1200 * regions
+        + overlaps / 4,
         chain_state=64 * coordinates + 40 * units,
-        chain_work=96 * coordinates + 200 * places,
-        draw=8 * (parameters + 128),
-        host=rows * (2 * row_data + 24 * columns + 100) + 120 * dense + 3 * latents,
+        chain_work=96 * coordinates + 200 * (fields * places + regions) + 32 * grouped * min(levels, 16),
+        draw=8 * (parameters + 64 * (2 * fields + groups + 2)),
+        host=rows * (2 * row_data + 24 * columns + 100)
+        + overlaps
+        + (88 + 32 * fields) * dense
+        + 40 * units * levels
+        + 12_000 * regions
+        + 3 * latents,
     )

@@ -13,7 +13,7 @@ from jaxsurv.blocks.hyperparameters import Scores
 from jaxsurv.blocks.layers import Layers
 from jaxsurv.blocks.random import Adapted, Curvature, Latent, Term
 from jaxsurv.blocks.ridge import Ridge
-from jaxsurv.dynamic.confounding import Cells, Curvatures, Finer
+from jaxsurv.dynamic.confounding import Cells, Curvatures, Finer, Marginal
 from jaxsurv.dynamic.groups import Grouping
 from jaxsurv.dynamic.layering import Layering
 
@@ -92,7 +92,10 @@ class RandomTerms:
             adapted, finer = layering.adapted([(k, random[k]) for k in fields], self.dtype)
             score = layering.score
         for k, field in fields.items():
-            curvature = Curvature.at(random[k], *curvatures.marginal(k, finer), score @ self.matrices[k])
+            marginal = Marginal(curvatures, k, finer)
+            curvature = Curvature.at(
+                random[k], marginal.precision, marginal.explained, score @ self.matrices[k]
+            )
             adapted[k] = field.adapt(log_hypers[self.places[k]], curvature)
 
         terms, strengths, ridges, shares = [], [], [], np.zeros(len(rows.level_root))
