@@ -320,7 +320,6 @@ def test_hospitals_within_regions_are_recovered_and_mix_well(tmp_path):
         "hospital.sd": 0.3,
     }
     assert_recovered(fit, truth, shared)
-    print(fit.summary(), fit.draws.statistics["n_steps"].sum())
     assert fit.summary()["ess_bulk"].min() > 0.08 * fit.draws.statistics["n_steps"].sum()
     empty_island = fit.draws.latents["region"].values[
         ..., fit.definition.study.groups["region"].levels.index("r42")
