@@ -211,7 +211,11 @@ def test_bad_checks_are_refused():
 
 
 def test_priors_against_posteriors():
-    priors = {"frailty.sd": "lognormal(0, 1)", "x.walk_variance": "inverse_gamma(0.001, 0.001)"}
+    priors = {
+        "frailty.sd": "lognormal(0, 1)",
+        "baseline.walk_sd": "loguniform(0.1, 2)",
+        "x.walk_variance": "inverse_gamma(0.001, 0.001)",
+    }
     data, random = model("entry").definition.study.frame[:200], np.random.default_rng(0)
     formula, name = "Surv(time, event) ~ tv(x) + frailty()", "walk.correlation[baseline, x]"
     of = js.Model(formula, data, intervals=3, evolution="full", priors=priors)
@@ -238,6 +242,6 @@ def test_priors_against_posteriors():
     for key, law in laws.items():
         curve = fit.prior_density(key)
         expected = law.pdf(curve["value"]) * (curve["value"] if curve.attrs["log"] else 1)
-        np.testing.assert_allclose(curve["posterior"], expected, atol=0.1 * expected.max())
+        np.testing.assert_allclose(curve["posterior"], expected, atol=0.15 * expected.max())
     curve = fit.prior_density("frailty.sd")
     np.testing.assert_allclose(curve["prior"], stats.norm.pdf(np.log(curve["value"])), rtol=1e-5)

@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist
 import jaxsurv as js
 from jaxsurv.api import validation
 from jaxsurv.beta_process import resolution
+from jaxsurv.beta_process.pointwise import OwnJumps
 from jaxsurv.numerics.importance import leave_one_out
 
 
@@ -260,10 +261,12 @@ def test_beta_process_loo_equals_refits(link, kappa):
         )
 
     whole, checked = log_posterior(np.ones(14, bool)), np.arange(3, 10)
-    exact = [special.logsumexp(whole) - special.logsumexp(log_posterior(np.arange(14) != k)) for k in checked]
-    exact -= np.log(4.0) * (data["event"] & (data["stop"] != 1))[checked]
-    draws = np.random.default_rng(0).choice(grid, 1000, p=special.softmax(whole))
-    fit = fit_of(js.BetaProcessModel(formula, data, link=link, **options), {"x0": draws})
+    without = np.array([log_posterior(np.arange(14) != k) for k in checked])
+    dropped = np.log(4.0) * (data["event"] & (data["stop"] != 1)).to_numpy()[checked]
+    exact = special.logsumexp(whole) - special.logsumexp(without, axis=1) - dropped
+    model = js.BetaProcessModel(formula, data, link=link, **options)
+    draws = grid[np.searchsorted(np.cumsum(special.softmax(whole)), (np.arange(500) + 0.5) / 500)]
+    fit = fit_of(model, {"x0": draws})
     np.testing.assert_allclose(fit.loo().pointwise["elpd"][checked], exact, atol=0.06)
     likelihood = np.interp(draws, grid, whole - stats.norm.logpdf(grid, scale=0.5))
     jumps = data["stop"][data["event"]].nunique()
@@ -272,14 +275,22 @@ def test_beta_process_loo_equals_refits(link, kappa):
     )
 
 
-def test_beta_process_scores_are_the_same_by_expansion_and_without_covariates(monkeypatch):
-    formula, data = beta_reference.simulate(1500)
-    fit = fit_of(js.BetaProcessModel(formula, data), {"x0": np.linspace(0.9, 1.1, 60)})
-    monkeypatch.setattr(resolution, "FEWEST_SUBJECTS", 10**9)
-    on_grid = fit.waic()
-    monkeypatch.setattr(resolution, "FEWEST_SUBJECTS", 0)
-    np.testing.assert_allclose(fit.waic().pointwise["elpd"], on_grid.pointwise["elpd"], atol=0.15)
+@pytest.mark.parametrize("link", ["logistic", "exp"])
+def test_own_jumps_are_the_same_by_expansion_and_on_the_grid(link, monkeypatch):
+    formula, data = beta_reference.simulate(1500, levels=600)
+    fit, found = fit_of(js.BetaProcessModel(formula, data, link=link), {"x0": [0.4, 0.5]}), []
+    for fewest in (0, 10**9):
+        monkeypatch.setattr(resolution, "FEWEST_SUBJECTS", fewest)
+        of = fit._assessment(None)
+        jumps = OwnJumps(fit.definition, of._assignment)
+        assert bool(jumps.marginal.expansion) == (fewest == 0)
+        found.append(pd.Series(jumps.log_likelihood(of._risks(np.array([0.4]))), jumps.subjects))
+    np.testing.assert_allclose(found[0], found[1][found[0].index], atol=1e-4)
 
+
+def test_beta_process_fits_are_ranked():
+    formula, data = beta_reference.simulate(1500, levels=6000)
+    fit = fit_of(js.BetaProcessModel(formula, data), {"x0": np.linspace(0.9, 1.1, 60)})
     null = fit_of(
         js.BetaProcessModel("Surv(stop, event) ~ 1", data), {"cumulative_hazard": np.ones((60, 10))}
     )

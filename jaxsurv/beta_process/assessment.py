@@ -1,9 +1,7 @@
 """The beta-process model's side of comparison and checks.
 
-Given A, a subject's likelihood is its chance to survive each jump that it outlives, and to fail at its own.
-A has a jump at an untied event only because that event is in the data, so that jump is integrated out, which
-leaves K of `marginal`. K's factor c dA0 is dropped: it is the prior's chance of a jump just then, and says
-nothing of who fails. What is left is Breslow's likelihood, with an event's share r / (c + sum r) of its jump.
+Given a draw of A, a subject's likelihood is its chance to survive each jump that it outlives, and to fail at
+its own. That jump may be there only because of its event, so `pointwise` integrates it out.
 """
 
 from collections.abc import Iterator
@@ -14,11 +12,12 @@ from scipy import special
 
 from jaxsurv.assessment import Block, Criterion, Residuals
 from jaxsurv.beta_process import curves
-from jaxsurv.beta_process.arrays import log_sum_exp, powers
+from jaxsurv.beta_process.arrays import powers
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.marginal import Assignment, Marginal
 from jaxsurv.beta_process.paths import Path, Paths
+from jaxsurv.beta_process.pointwise import OwnJumps, log_failing
 from jaxsurv.beta_process.resolution import Resolution
 from jaxsurv.data.roster import Roster
 from jaxsurv.draws import Draws
@@ -62,44 +61,17 @@ class BetaAssessment:
         definition = self.definition
         return Assignment.of(definition, Resolution.around(definition, self.points).chosen(definition))
 
-    @cached_property
-    def _untied(self) -> tuple[np.ndarray, Marginal | None]:
-        """The rows with one event, and the integrals over their jumps."""
-        deaths = self.definition.timeline.deaths
-        if self.definition.conjugate:
-            return np.flatnonzero(deaths == 1), None
-        grid, large = (
-            rows[deaths[rows] == 1]
-            for rows in (self._assignment.grid_events, self._assignment.expanded_events)
-        )
-        rows = Assignment(grid[:0], grid, grid[:0], large, grid[:0], 0, self._assignment.lattice)
-        return np.r_[grid, large], Marginal.of(self.definition, rows)
-
-    def _log_shares(self, risks: Risks) -> np.ndarray:
-        """log K / (c risk) for each untied row."""
-        rows, marginal = self._untied
-        if marginal is None:
-            return -np.log(
-                self.definition.stretches.last[rows] + self.definition.timeline.sizes[2 * rows + 1]
-            )
-        grid, expansion = marginal.grid, marginal.expansion
-        parts = (
-            [log_sum_exp(terms) for terms in grid.event_terms(risks, grid.exponents(risks))] if grid else []
-        )
-        return np.concatenate([*parts, expansion.event_terms(expansion.sums(risks)[1]) if expansion else []])
-
     def blocks(self, subjects: np.ndarray) -> Iterator[Block]:
         timeline = self.definition.timeline
-        untied = timeline.failing(self._untied[0])[0]
-        tied = np.setdiff1d(np.flatnonzero(timeline.event), untied)
+        few = OwnJumps(self.definition, None if self.definition.conjugate else self._assignment)
+        tied = np.setdiff1d(np.flatnonzero(timeline.event), few.subjects)
         for some in np.array_split(subjects, -(-len(subjects) * self.draws // HELD_AT_ONCE)):
             held = np.empty((self.draws, len(some)), np.float32)
             for row, (path, risks) in zip(held, self._paths(), strict=True):
                 losses, outlived = curves.log_losses(path, risks), path.jumps_by(self.exit) - timeline.event
                 each = losses.each(path.jumps_by(self.entry)) - losses.each(outlived)
-                each[untied] += risks.log[untied] + self._log_shares(risks)
-                v, risk = path.v[outlived[tied]], risks.value[tied]
-                each[tied] += np.log(-risk * np.expm1(-v) if risks.thinning else -np.expm1(-risk * v))
+                each[few.subjects] += few.log_likelihood(risks)
+                each[tied] += log_failing(risks, tied, path.v[outlived[tied]])
                 row[:] = self._by_row(each)[some]
             for part in np.array_split(np.arange(len(some)), -(-held.size // _PASSED_AT_ONCE)):
                 yield Block(some[part], np.ascontiguousarray(held[:, part].T, float))

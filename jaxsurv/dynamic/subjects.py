@@ -95,7 +95,9 @@ class Subjects:
     def block_size(self, draws: int) -> int:
         """The rows in a block that has all of `draws`. On a CPU it stays in the cache."""
         values = VALUES_AT_ONCE // 4 if jax.default_backend() == "cpu" else VALUES_AT_ONCE * 16
-        wanted = max(min(values // draws, len(self.roster.subject)), FEWEST_ROWS, self.roster.counts.max())
+        # Several blocks, so that little is padding and those of early exits are cheap.
+        fitting = min(values // draws // 2, len(self.roster.subject) // 16)
+        wanted = max(fitting, FEWEST_ROWS, self.roster.counts.max())
         return 1 << int(wanted - 1).bit_length()
 
     def blocks(self, subjects: np.ndarray, draws: int) -> Iterator[tuple[np.ndarray, Rows]]:

@@ -26,8 +26,8 @@ class Frailties(Marked):
         chosen, kept = self._frail_subjects(subjects), Kept.of(self.draws).thinned(_SUMMARISED_DRAWS)
         source, random = self._frailty_source(chosen)
         parts = np.array_split(chosen, -(-len(chosen) * len(kept) // _SUMMARISED_AT_ONCE))
-        table = pd.concat(tables.summarise(source.frailty(kept, part, random)) for part in parts)
-        return self._marked(table.set_axis(source.roster.index(chosen)))
+        values = np.concatenate([tables.summaries(source.frailty(kept, part, random).T) for part in parts])
+        return self._marked(pd.DataFrame(values, source.roster.index(chosen), list(tables.SUMMARY)))
 
     def frailty_draws(self, subjects: Sequence[Any] | None = None) -> np.ndarray:
         """(chain, draw, subject): Z from its exact conditional, given each draw that kept the latents."""

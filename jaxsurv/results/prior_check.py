@@ -23,6 +23,7 @@ _COLUMNS = [
     "contraction",
     "prior_below",
 ]
+_SMOOTHED_DRAWS = 4000
 _MARGIN = 7.0  # how far the log of a vague prior is followed beyond the posterior
 
 
@@ -69,23 +70,33 @@ def prior_table(definition: Any, draws: Draws) -> pd.DataFrame:
 
 
 def prior_density(definition: Any, draws: Draws, name: str) -> pd.DataFrame:
-    """The posterior is smoothed in the prior's normal score, in which it meets no boundary."""
     margins = _margins(definition)
     if not isinstance(name, str) or name not in margins:
         known = f"It has {quoted(margins, 20)}." if margins else "It has none."
         raise InputError(
             f"The model has no hyperparameter `{name!s:.80}`.{nearest(str(name), margins)} {known}"
         )
-    margin = margins[name]
-    scores = margin.scores(draws.pooled(name))
-    scores = scores[:: -(-len(scores) // 4000)]
-    width = max(1.06 * scores.std() * len(scores) ** -0.2, 1e-3)
-    own = np.linspace(*np.quantile(scores, [0.001, 0.999]) + np.array([-2, 2]) * width, 150)
-    wide, reach = np.linspace(-2.8, 2.8, 150), margin.quantile(own[[0, -1]]) + np.array([-1, 1]) * _MARGIN
-    at = np.union1d(own, wide[(margin.quantile(wide) > reach[0]) & (margin.quantile(wide) < reach[1])])
-    slope = (margin.quantile(at + 1e-3) - margin.quantile(at - 1e-3)) / 2e-3 * np.sqrt(2 * np.pi)
-    posterior = np.exp(-(((at[:, None] - scores) / width) ** 2) / 2).mean(1) / width
-    table = pd.DataFrame({"value": margin.values(at), "prior": np.exp(-(at**2) / 2), "posterior": posterior})
-    table[["prior", "posterior"]] /= slope.clip(1e-300)[:, None]
+    margin, values = margins[name], draws.pooled(name)
+    values = margin.quantile(margin.scores(values[:: -(-len(values) // _SMOOTHED_DRAWS)]))
+    low, first, last, high = margin.quantile(np.array([-7, -2.8, 2.8, 7]))
+    width = 0.9 * max(np.ptp(np.quantile(values, [0.16, 0.84])) / 2, 1e-9) * len(values) ** -0.2
+    ends = np.quantile(values, [0.001, 0.999]) + np.array([-2, 2]) * width
+    wide = np.linspace(max(first, ends[0] - _MARGIN), min(last, ends[1] + _MARGIN), 150)
+    at = np.union1d(np.linspace(*ends, 150), wide).clip(*margin.quantile(np.array([-5.5, 5.5])))
+    scores = np.unique(np.interp(at, margin.quantile(_SCORES), _SCORES))
+    at, slope = (
+        margin.quantile(scores),
+        (margin.quantile(scores + 1e-3) - margin.quantile(scores - 1e-3)) / 2e-3,
+    )
+    # At a bound of the prior, part of the kernel falls outside.
+    inside = special.ndtr((high - at) / width) - special.ndtr((low - at) / width)
+    posterior = _normal((at[:, None] - values) / width).mean(1) / (width * inside)
+    table = pd.DataFrame(
+        {"value": margin.values(scores), "prior": _normal(scores) / slope, "posterior": posterior}
+    )
     table.attrs["log"] = margin.log
     return table
+
+
+def _normal(z: np.ndarray) -> np.ndarray:
+    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
 _DOUBTFUL_K = 0.5  # beyond which the ratios have no variance
-_INFLUENTIAL = 0.1  # the posterior variance of a subject's log likelihood
+_NEGLIGIBLE, _INFLUENTIAL = 1e-3, 0.1  # the posterior variance of a subject's log likelihood
 _BATCHES = 25
 _TITLES = {"loo": "PSIS-LOO", "waic": "WAIC", "cv": "Cross-validation by area"}
 
@@ -141,6 +141,7 @@ def scored(of: Assessment, converged: bool, smoothed: bool) -> tuple[dict[str, S
     scores = {"waic": score("waic", fitted - penalty)}
     if smoothed:
         integrated = np.zeros(len(weight), bool)
+        k[(k > _DOUBTFUL_K) & (penalty < _NEGLIGIBLE)] = 0  # the shape of so small a tail does not matter
         # k alone would not do: it is low when the draws happen to miss the tail, and elpd is then too high.
         doubtful = ((k > _DOUBTFUL_K) | (penalty > _INFLUENTIAL)) & (weight >= 1)
         for subjects, values, _ in of.integrated(np.flatnonzero(doubtful)):
