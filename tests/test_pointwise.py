@@ -1,8 +1,10 @@
 """Each subject's likelihood, frailty and deviance under every design, against quadrature on the raw table."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import oracles
 import pandas as pd
 import pytest
 from by_hand import fit_of
@@ -11,11 +13,13 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import jaxsurv as js
+from jaxsurv.draws import LatentDraws
 from jaxsurv.dynamic import subjects
+from jaxsurv.dynamic.projection import terms_at_rows
 from jaxsurv.numerics.frailty_draws import draw_frailty_in_window
 
 CUTS = np.array([0, 0.7, 1.5, 2.2, 4.0])
-Z = np.linspace(-9, 9, 1801)
+Z = np.linspace(-8, 8, 801)
 DRAWS = 40
 TERMS = "tv(a) + b + strata(s) + offset(o) + frailty(g) + icar(r) + gp(x, y) + gp(x, y, by=b)"
 EDGES = pd.DataFrame({"from": ["p", "q"], "to": ["q", "r"]})
@@ -28,6 +32,7 @@ DESIGNS = {
 }
 
 
+@cache
 def table(design):
     random, n = np.random.default_rng(1), 90
     data = pd.DataFrame({name: random.normal(size=n) for name in "abo"}).assign(
@@ -73,6 +78,11 @@ def fitted(design):
     )
 
 
+@cache
+def at_draw(design, draw):
+    return given_z(design, [draw])
+
+
 def given_z(design, draws, z=Z):
     """Each subject's log likelihood by (id, z) at the mean of `draws`, and the frailty's sd there."""
     fit, data = fitted(design), table(design)
@@ -99,11 +109,10 @@ def given_z(design, draws, z=Z):
     return pd.DataFrame(found).T.sort_index(), at.get("frailty.sd")
 
 
-def marginal(design, draws):
-    values, sd = given_z(design, draws)
+def marginal(values, sd):
     if sd is None:
         return values[len(Z) // 2].to_numpy()
-    return special.logsumexp(values + stats.norm.logpdf(Z, scale=sd), axis=1) + np.log(Z[1] - Z[0])
+    return special.logsumexp(values.to_numpy() + stats.norm.logpdf(Z, scale=sd), axis=1) + np.log(Z[1] - Z[0])
 
 
 def weights(design):
@@ -113,14 +122,14 @@ def weights(design):
 @pytest.mark.parametrize("design", DESIGNS)
 def test_log_likelihood_and_dic_equal_quadrature(design, monkeypatch):
     monkeypatch.setattr(subjects, "VALUES_AT_ONCE", 100)  # so that there are several blocks
-    fit, expected = fitted(design), np.array([marginal(design, [k]) for k in range(DRAWS)])
+    fit, expected = fitted(design), np.array([marginal(*at_draw(design, k)) for k in range(DRAWS)])
     found = fit.to_datatree(log_likelihood=True)["log_likelihood"]["outcome"]
     np.testing.assert_allclose(
         found.values.reshape(DRAWS, -1), expected.repeat(weights(design), axis=1), atol=1e-4
     )
     assert list(found["label"].values) == list(np.unique(table(design)["id"]).repeat(weights(design)))
     mean, at_mean = (
-        -2 * weights(design) @ each for each in (expected.mean(0), marginal(design, slice(None)))
+        -2 * weights(design) @ each for each in (expected.mean(0), marginal(*given_z(design, slice(None))))
     )
     assert fit.dic()["dic"] == pytest.approx(2 * mean - at_mean, abs=3e-3)
 
@@ -129,7 +138,7 @@ def test_log_likelihood_and_dic_equal_quadrature(design, monkeypatch):
 def test_frailties_follow_their_conditional(design):
     fit, ranks = fitted(design), []
     for k, drawn in enumerate(fit.frailty_draws().reshape(DRAWS, -1)):
-        values, sd = given_z(design, [k])
+        values, sd = at_draw(design, k)
         density = special.softmax(values.to_numpy() + stats.norm.logpdf(Z, scale=sd), axis=1)
         ranks.append(np.sum(density * (drawn[:, None] > Z), axis=1))
     assert stats.kstest(np.ravel(ranks), "uniform").pvalue > 0.01
@@ -140,13 +149,33 @@ def test_conditional_dic_takes_windows_and_weights():
     design = "relative windows"
     expected, means = 0.0, 0.0
     for k in range(DRAWS):
-        values, sd = given_z(design, [k])
+        values, sd = at_draw(design, k)
         density = special.softmax(values.to_numpy() + stats.norm.logpdf(Z, scale=sd), axis=1)
         expected -= 2 * weights(design) @ np.sum(density * values.to_numpy(), axis=1) / DRAWS
         means += density @ Z / DRAWS
     found, at_mean = fitted(design).dic("conditional"), given_z(design, slice(None), pd.Series(means))[0][0]
     assert found["mean_deviance"] == pytest.approx(expected, rel=0.015)
     assert found["deviance_at_mean"] == pytest.approx(-2 * weights(design) @ at_mean, rel=0.015)
+
+
+def test_the_variance_that_knots_omit_is_integrated_out():
+    random, data = np.random.default_rng(0), table("relative")
+    data = data.assign(x=np.r_[0.5, 0.5, random.random(len(data) - 2)], y=0.0)
+    model = js.Model("Surv(time, event) ~ gp(x, y)", data, intervals=1)
+    fit = fit_of(model, {"baseline": [[-1.0], [-0.5]], "gp.sd": [0.5, 0.7]})
+    method = {"knots": 12, "kriged_at": 0.2, "span": [-3.0, 1.0], "log_leftover": [-1.0]}
+    places = np.c_[np.r_[np.linspace(0, 1, 12), 0.5], np.zeros(13)]
+    latents = {"gp": LatentDraws(random.normal(size=(2, 1, 13)), 1, places, method)}
+    fit, term = (
+        replace(fit, draws=replace(fit.draws, latents=latents)),
+        terms_at_rows(fit.definition, latents)["gp"],
+    )
+    log_rate, variance = -0.5 + term.matrix @ latents["gp"].values[1, 0], 0.49 / np.e * term.leftover
+    rows = zip(data["event"], log_rate + np.log(data["time"]), variance.clip(1e-9), strict=True)
+    expected = data["event"] * log_rate + [oracles.frailty_integral(*row) for row in rows]
+    found = fit.to_datatree(log_likelihood=True)["log_likelihood"]["outcome"].values[1, 0]
+    assert variance[0] == 0 < variance[2]
+    np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 def test_subjects_are_named_by_id():

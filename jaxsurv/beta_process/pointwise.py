@@ -6,7 +6,6 @@ nothing of who fails. What is left is the event's share of the risk, about r / (
 likelihood. Subjects are in the timeline's order.
 """
 
-
 import numpy as np
 
 from jaxsurv.beta_process.arrays import log_sum_exp

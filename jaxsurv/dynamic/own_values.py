@@ -144,6 +144,10 @@ def _given_others(
     That score is `now` in `hazards`. It and `sd` are (draw, member). Padding has no loading and no weight.
     """
 
+    hazards, loading, weight, now, sd = jax.tree.map(
+        lambda a: a.astype(jnp.float32) if a.dtype == float else a, (hazards, loading, weight, now, sd)
+    )
+
     def by_unit(values: Array) -> Array:
         return jax.ops.segment_sum(values.T, unit, len(unit))[unit].T
 
@@ -155,7 +159,7 @@ def _given_others(
         return jnp.stack([together, together - own])
 
     def add(node: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-        (top, total), new = sums, log_integrands(step * node - _REACH).clip(-1e300)
+        (top, total), new = sums, log_integrands(step * node - _REACH).clip(-1e30)
         fall = jnp.exp(-jnp.abs(new - top))
         return jnp.maximum(new, top), jnp.where(new > top, total * fall + 1, total + fall)
 
@@ -164,6 +168,6 @@ def _given_others(
     information = by_unit(weight * events * loading**2) + 2 * loading**2
     width = jnp.max(1 + information * (sd.mean(0) + 2 * sd.std(0)) ** 2) ** -0.5
     nodes = jnp.ceil(2 * _REACH / (1.2 * width)).clip(max=_MOST_NODES).astype(int)
-    step, zeros = 2 * _REACH / nodes, jnp.zeros((2, *now.shape))
+    step, zeros = (2 * _REACH / nodes).astype(now.dtype), jnp.zeros((2, *now.shape), now.dtype)
     top, total = jax.lax.fori_loop(0, nodes + 1, add, (zeros - jnp.inf, zeros))
-    return (top[0] - top[1] + jnp.log(total[0] / total[1])).T
+    return (top[0] - top[1] + jnp.log(total[0] / total[1])).T.astype(float)

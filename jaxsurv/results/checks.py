@@ -81,8 +81,10 @@ def predictive_curves(
         places, curve = np.searchsorted(grid, at), product_limit(cohort)
         part = tables.summarise(_replicates(hazard, size, random)[:, places])
         part["mean"] = np.r_[1, np.exp(-np.cumsum(hazard, axis=0)).mean(1)][places]
-        part.insert(0, "observed", curve.survival(at) / curve.survival(np.array([given])))
-        part.insert(0, "at_risk", cohort.at_risk(at.clip(np.nextafter(given, np.inf))))
+        part.insert(0, "observed", (curve.survival(at) / curve.survival(np.array([given]))).round(12))
+        part.insert(
+            0, "at_risk", cohort._replace(left=cohort.time).at_risk(at.clip(np.nextafter(given, np.inf)))
+        )
         part.insert(0, "time", at)
         if by is not None:
             part.insert(0, "group", label)
@@ -179,7 +181,7 @@ def residual_hazard(table: pd.DataFrame) -> pd.DataFrame:
         {
             "residual": ends,
             "cumulative_hazard": -np.log(survival.clip(1e-300)),
-            "at_risk": spans.at_risk(ends),
+            "at_risk": spans._replace(left=right).at_risk(ends),
         }
     )
     return found[survival > 1e-9]
