@@ -211,9 +211,11 @@ def test_integrating_a_small_groups_value_out_gives_exact_loo(term):
 def test_the_engines_refits_match_loo_and_the_exact_posterior():
     term = "gp(x, y)"
     fit = pairs_model(term).fit(seed=1, ess=1500, progress=False)
-    singly = js.cross_validate(fit, range(8), folds=8, ess=1000, progress=False)
-    np.testing.assert_allclose(singly.pointwise["elpd"], exact_elpd(term, np.arange(8)), atol=0.15)
-    np.testing.assert_allclose(fit.loo().pointwise["elpd"], singly.pointwise["elpd"], atol=0.15)
+    areas = np.array([0, 1, 2, 2, 2, 2, 2, 2])  # the first two are left out singly
+    singly = js.cross_validate(fit, areas, ess=1000, progress=False)
+    np.testing.assert_allclose(singly.pointwise["elpd"], exact_elpd(term, areas), atol=0.15)
+    np.testing.assert_allclose(fit.loo().pointwise["elpd"][:2], singly.pointwise["elpd"][:2], atol=0.15)
+    np.testing.assert_allclose(fit.loo().pointwise["elpd"], exact_elpd(term, np.arange(8)), atol=0.1)
 
     halves = js.cross_validate(fit, folds=2, blocks=2, ess=1000, progress=False)
     fold = halves.pointwise["fold"].to_numpy()

@@ -99,15 +99,19 @@ def _matching(first: Described, second: Described, pair: str) -> np.ndarray:
             "either would."
         )
     outcomes = [_outcomes(roster) for roster in rosters]
-    if _difference(*outcomes) is None and rosters[0].index().equals(rosters[1].index()):
-        return np.arange(len(rosters[0]))
     # The rows may be shuffled. Subjects with one outcome are told apart by the columns that both fits have.
-    shared = [name for name in first.study.frame if name in second.study.frame]
-    orders = []
-    for roster, outcome in zip(rosters, outcomes, strict=True):
-        columns = [_sortable(roster.study.frame[name])[roster.last_row] for name in shared]
-        orders.append(np.lexsort([*columns, *outcome.to_numpy(np.float32).T[::-1]]))
+    names = [name for name in first.study.frame if name in second.study.frame]
+    shared = [
+        np.array([_sortable(one.study.frame[name])[one.last_row] for name in names]).reshape(-1, len(one))
+        for one in rosters
+    ]
+    orders = [
+        np.lexsort([*columns, *outcome.to_numpy(np.float32).T[::-1]])
+        for columns, outcome in zip(shared, outcomes, strict=True)
+    ]
     match = orders[1][np.argsort(orders[0])]
+    if not np.array_equal(shared[0], shared[1][:, match]) and _difference(*outcomes) is None:
+        return np.arange(len(match))  # the same order, with a covariate that was recoded
     if (found := _difference(outcomes[0], outcomes[1].iloc[match])) is not None:
         part, differs = found
         if (first.study.left is None) != (second.study.left is None) or first.study.unit != second.study.unit:
