@@ -103,6 +103,47 @@ def test_the_sparse_field_has_exactly_vecchias_prior_however_it_is_centred(x64):
     assert float(both(point)[1] @ direction) == pytest.approx(float(difference), rel=1e-6)
 
 
+@pytest.mark.parametrize(("name", "error"), [("exponential", 0.005), ("matern52", 0.015), ("gaussian", 0.05)])
+def test_under_strong_data_the_sparse_coordinates_are_standard_normal_near_the_mode(name, error, x64):
+    """With a Gaussian likelihood, the height at zero is then the hyperparameters' marginal likelihood."""
+    kernel, (places, ends, parents), random = Kernel(name), ordered(400, 16), np.random.default_rng(2)
+    span, sites = Span(np.log(0.04), np.log(0.25)), random.random((4000, 2))
+    nearest = np.argsort(cdist(sites, places), axis=1)[:, :3]
+    rows = vecchia.sparse_rows(nearest, random.dirichlet([2, 2, 2], 4000), 400)
+    precision = 5 * rows.T @ rows
+    explained = precision.sum(0)[None] / np.sqrt(precision.sum())
+    truth = np.linalg.cholesky(textbook_vecchia(kernel(cdist(places, places) / 0.1), parents))
+    observed = rows @ (0.5 * truth @ random.normal(size=400)) + random.normal(0, 5**-0.5, 4000)
+    curvature = Curvature(precision, explained, 5 * (observed - observed.mean()) @ rows)
+    hessian, table = curvature.times(np.eye(400)), tabulated(kernel, places, parents, span)
+    field = SparseField.adapted(table, ends, span, np.log([0.5, 0.1]), curvature, float).latent
+
+    gaps = []
+    for sd, at_range in [(0.5, 0.1), (0.46, 0.1), (0.54, 0.1), (0.52, 0.105)]:
+        points = np.r_[np.zeros((1, 401)), random.normal(size=(7, 401))]
+        heights, slopes = gaussian_posterior(field, np.log([sd, at_range]), points, curvature.linear, hessian)
+        assert np.mean((slopes + points) ** 2) < error
+        covariance = sd**2 * textbook_vecchia(kernel(cdist(places, places) / at_range), parents)
+        spread = np.eye(400) + covariance @ hessian
+        fit = curvature.linear @ np.linalg.solve(spread, covariance @ curvature.linear)
+        gaps.append(heights[0] - (fit - np.linalg.slogdet(spread)[1]) / 2)
+    assert np.ptp(gaps) < 1  # over three posterior sds, so the mode is off by less than a third of one
+
+
+def tabulated(kernel, places, parents, span):
+    """With one shape for every kernel, so that they share a compilation."""
+    return vecchia._regress_all(kernel, places, parents, span.nodes(10))
+
+
+@jax.jit
+def gaussian_posterior(field, log_hypers, points, linear, hessian):
+    def log_density(standard):
+        values, prior = field(log_hypers, standard)
+        return prior + values @ (linear - hessian @ values / 2)
+
+    return jax.vmap(jax.value_and_grad(log_density))(points)
+
+
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
 def test_the_measured_bias_is_that_of_the_implied_correlations(kernel):
     places, _, parents = ordered(400, 16)

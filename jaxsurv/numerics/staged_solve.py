@@ -31,6 +31,10 @@ class Schedule(eqx.Module):
         lengths = np.diff(starts, append=len(parents)).astype(np.int32)
         return cls(np.pad(parents.T, ((0, 0), (0, width))), starts, lengths, width)
 
+    def arranged(self, weights: np.ndarray) -> np.ndarray:
+        """From (..., place, parent) to the layout of `parents`."""
+        return np.pad(weights.swapaxes(-1, -2), [(0, 0)] * (weights.ndim - 1) + [(0, self.width)])
+
     def window(self, array: Array, start: Array) -> Array:
         return jax.lax.dynamic_slice_in_dim(array, start, self.width, -1, allow_negative_indices=False)
 
@@ -47,49 +51,49 @@ def _put(array: Array, window: Array, start: Array) -> Array:
 
 
 @jax.custom_vjp
-def predictions(schedule: Schedule, series: Array, basis: Array, shrink: Array, offset: Array) -> Array:
-    """The m with m_i = sum_j weight_ij x[parent_ij] and x = shrink * m + offset.
+def predictions(
+    schedule: Schedule, series: Array, fixed: Array, basis: Array, shrink: Array, offset: Array
+) -> tuple[Array, Array]:
+    """Each place's two weighted sums m and t over x[parents], where x = shrink m + (1 - shrink) t + offset.
 
-    The weights are `basis` @ `series`, whose shape is (order, parent, place + width).
+    The weights of t are `fixed`, (parent, place + width), and those of m are `basis` @ `series`.
     """
-    return _forward(schedule, series, basis, shrink, offset)[0]
+    return _forward(schedule, series, fixed, basis, shrink, offset)[0]
 
 
 def _forward(
-    schedule: Schedule, series: Array, basis: Array, shrink: Array, offset: Array
-) -> tuple[Array, Any]:
-    places, weights = len(offset), jnp.tensordot(basis, series, 1)
+    schedule: Schedule, series: Array, fixed: Array, basis: Array, shrink: Array, offset: Array
+) -> tuple[tuple[Array, Array], Any]:
+    places, weights, window = len(offset), jnp.tensordot(basis, series, 1), schedule.window
     shrink, offset = schedule.padded(shrink), schedule.padded(offset)
 
-    def step(state: tuple[Array, Array], start: Array) -> tuple[tuple[Array, Array], None]:
-        x, m = state
-        terms = schedule.window(weights, start) * _take(x, schedule.window(schedule.parents, start))
-        new = reduce(jnp.add, terms)  # unrolled, so that XLA makes one loop of it
-        return (
-            _put(x, schedule.window(shrink, start) * new + schedule.window(offset, start), start),
-            _put(m, new, start),
-        ), None
+    def step(state: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
+        at_parents = _take(state[0], window(schedule.parents, start))
+        # Unrolled, so that XLA makes one loop of each.
+        m, t = (reduce(jnp.add, window(each, start) * at_parents) for each in (weights, fixed))
+        x = t + window(shrink, start) * (m - t) + window(offset, start)
+        return tuple(_put(old, new, start) for old, new in zip(state, (x, m, t), strict=True)), None
 
-    x, m = jax.lax.scan(step, (jnp.zeros_like(offset),) * 2, schedule.starts)[0]
-    return m[:places], (schedule, series, weights, shrink, x, m)
+    x, m, t = jax.lax.scan(step, (jnp.zeros_like(offset),) * 3, schedule.starts)[0]
+    return (m[:places], t[:places]), (schedule, series, fixed, weights, shrink, x, m - t)
 
 
-def _backward(saved: Any, cotangent: Array) -> tuple[Any, ...]:
-    schedule, series, weights, shrink, x, m = saved
-    places, cotangent = len(cotangent), schedule.padded(cotangent)
+def _backward(saved: Any, cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
+    schedule, series, fixed, weights, shrink, x, gap = saved
+    places, window = len(cotangents[0]), schedule.window
+    on_m, on_t = map(schedule.padded, cotangents)
 
-    def step(on_x: Array, window: tuple[Array, Array]) -> tuple[Array, None]:
-        start, length = window
-        on_m = schedule.window(cotangent, start) + schedule.window(shrink, start) * schedule.window(
-            on_x, start
-        )
-        shares = schedule.window(weights, start) * jnp.where(jnp.arange(schedule.width) < length, on_m, 0)
-        at_parents = on_x.at[schedule.window(schedule.parents, start)]
+    def step(on_x: Array, bounds: tuple[Array, Array]) -> tuple[Array, None]:
+        start, length = bounds
+        inside, here, share = jnp.arange(schedule.width) < length, window(on_x, start), window(shrink, start)
+        shares = window(weights, start) * jnp.where(inside, window(on_m, start) + share * here, 0)
+        shares += window(fixed, start) * jnp.where(inside, window(on_t, start) + (1 - share) * here, 0)
+        at_parents = on_x.at[window(schedule.parents, start)]
         return at_parents.add(shares, mode="promise_in_bounds", wrap_negative_indices=False), None
 
     on_x = jax.lax.scan(step, jnp.zeros_like(x), (schedule.starts, schedule.lengths), reverse=True)[0]
-    on_basis = jnp.tensordot(series, (cotangent + shrink * on_x) * _take(x, schedule.parents), 2)
-    return None, None, on_basis, (on_x * m)[:places], on_x[:places]
+    on_basis = jnp.tensordot(series, (on_m + shrink * on_x) * _take(x, schedule.parents), 2)
+    return None, None, None, on_basis, (on_x * gap)[:places], on_x[:places]
 
 
 predictions.defvjp(_forward, _backward)
