@@ -17,8 +17,22 @@ def _timed_fit(problem: dict, seed: int) -> tuple[js.Fit, Row]:
     start = time.perf_counter()
     fit = js.Model(**problem).fit(seed=seed)
     row = fit_row(fit, time.perf_counter() - start)
-    method = fit.draws.latents["gp"].method
-    return fit, row | {"places": len(fit.draws.latents["gp"].places), "method": method}
+    places, method = len(fit.draws.latents["gp"].places), fit.draws.latents["gp"].method
+    return fit, row | {"places": places, "method": method} | _estimated_memory(
+        fit, method.get("knots", places)
+    )
+
+
+def _estimated_memory(fit: js.Fit, places: int) -> Row:
+    """What the engine expects, to set beside the peaks in "host GB" and "device GB"."""
+    from jaxsurv.dynamic.needs import needs
+    from jaxsurv.inference.device import Plan
+
+    plan, need = Plan.choose(needs(fit.definition)), needs(fit.definition, places)
+    device, host = plan.bytes_used(need) / 1e9, need.on_host(*fit.draws.shape) / 1e9
+    if plan.on_cpu:
+        return {"estimated host GB": host + device}
+    return {"estimated host GB": host, "estimated device GB": device}
 
 
 def registry(n: int, seed: int, cpu: bool = False) -> Row:
@@ -72,6 +86,7 @@ def gradient(n: int, knots: int, chains: int) -> Row:
     from jaxsurv.dynamic.needs import needs
     from jaxsurv.dynamic.resolution import resolve
     from jaxsurv.inference.device import Plan
+    from jaxsurv.inference.integrator import Splitting
     from jaxsurv.inference.kernel import Kernel
     from jaxsurv.progress import Stages
 
@@ -84,7 +99,7 @@ def gradient(n: int, knots: int, chains: int) -> Row:
         for _ in range(7):
             start = time.perf_counter()
             keys, sizes = np.zeros((chains, 2), np.uint32), np.full(chains, 0.1)
-            jax.block_until_ready(kernel.transition(keys, state, sizes, 10, frame))
+            jax.block_until_ready(kernel.transition(keys, state, sizes, Splitting.even(10), frame))
             times.append(time.perf_counter() - start)
     return {"chains": chains, "places": knots, "gradient ms": 100 * np.median(times)}
 

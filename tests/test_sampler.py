@@ -16,7 +16,8 @@ from jaxsurv.inference.device import Plan
 from jaxsurv.inference.diagnostics import diagnose
 from jaxsurv.inference.frame import Frame, Skew
 from jaxsurv.inference.hmc import HMC
-from jaxsurv.inference.kernel import Kernel, split_integrator
+from jaxsurv.inference.integrator import Splitting
+from jaxsurv.inference.kernel import Kernel
 from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.trace import PARAMETERS, WATCHED
 from jaxsurv.inference.window import Window
@@ -64,25 +65,26 @@ def run_hmc(target, chains, ess=400, draws=None):
     return sampler, runner.Runner(sampler, NAMES, ess, draws, Stages()).run()
 
 
-def flow(log_density, phase, size, steps=5):
-    step = split_integrator(log_density, None)
-    start = IntegratorState(phase[:5], phase[5:], *jax.value_and_grad(log_density)(phase[:5]))
-    end = jax.lax.fori_loop(0, steps, lambda _, state: step(state, size), start)
+def flow(log_density, phase, size, splitting):
+    position, momentum = jnp.split(phase, 2)
+    start = IntegratorState(position, momentum, *jax.value_and_grad(log_density)(position))
+    end = splitting.integrator(log_density, None)(start, size)
     return jnp.concatenate([end.position, end.momentum])
 
 
 @jax.jit
-def toy_flow(phase, size):
-    return flow(toy().log_density, phase, size), jax.jacfwd(flow, 1)(toy().log_density, phase, size)
+def toy_flow(phase, size, splitting):
+    arguments = toy().log_density, phase, size, splitting
+    return flow(*arguments), jax.jacfwd(flow, 1)(*arguments)
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 1000), st.floats(0.01, 0.3))
-def test_integrator_is_reversible_and_symplectic(seed, size):
+@given(st.integers(0, 1000), st.floats(0.01, 0.3), st.sampled_from([Splitting.even, Splitting.lobatto]))
+def test_integrator_is_reversible_and_symplectic(seed, size, rule):
     phase, flip = np.random.default_rng(seed).normal(size=10), np.repeat([1, -1], 5)
-    end, jacobian = jax.device_get(toy_flow(phase, size))
+    end, jacobian = jax.device_get(toy_flow(phase, size, rule(5)))
     assert np.abs(end - phase).max() > 0.01
-    assert_allclose(flip * toy_flow(flip * end, size)[0], phase, atol=1e-9)
+    assert_allclose(flip * toy_flow(flip * end, size, rule(5))[0], phase, atol=1e-9)
     assert_allclose(np.linalg.det(jacobian), 1, atol=1e-9)
     form = np.kron([[0, 1], [-1, 0]], np.eye(5))
     assert_allclose(jacobian.T @ form @ jacobian, form, atol=1e-9)
@@ -90,15 +92,29 @@ def test_integrator_is_reversible_and_symplectic(seed, size):
 
 def test_integrator_is_exact_for_a_standard_normal_and_second_order_otherwise():
     phase = np.random.default_rng(0).normal(size=10)
-    quarter_turn = flow(lambda x: -x @ x / 2, phase, np.pi / 2, steps=1)
+    quarter_turn = flow(lambda x: -x @ x / 2, phase, np.pi / 2, Splitting.even(1))
     assert_allclose(quarter_turn, np.r_[phase[5:], -phase[:5]], atol=1e-12)
 
     @jax.jit
-    def energy_error(steps):
-        ends = phase, flow(toy().log_density, phase, 1 / steps, steps)
+    def energy_error(splitting):
+        ends = phase, flow(toy().log_density, phase, 1 / splitting.steps, splitting)
         return jnp.subtract(*(x[5:] @ x[5:] / 2 - toy().log_density(x[:5]) for x in ends))
 
-    assert_allclose(energy_error(50) / energy_error(100), 4, rtol=0.02)
+    assert_allclose(energy_error(Splitting.even(50)) / energy_error(Splitting.even(100)), 4, rtol=0.02)
+
+
+def test_lobattos_kicks_err_less_when_many_coordinates_are_a_little_skewed():
+    phase = np.random.default_rng(0).normal(size=2000)
+
+    def each(x):
+        return -(x**2) / 2 + 0.02 * x**3
+
+    @jax.jit
+    def energy_error(splitting):
+        ends = phase, flow(lambda x: each(x).sum(), phase, 0.4, splitting)
+        return jnp.std(jnp.subtract(*(x[1000:] ** 2 / 2 - each(x[:1000]) for x in ends)))
+
+    assert energy_error(Splitting.lobatto(5)) < energy_error(Splitting.even(5)) / 2
 
 
 def test_a_bent_frame_straightens_a_banana_and_can_be_inverted():

@@ -94,9 +94,13 @@ class Plan:
 
     def holds(self, needs: Needs) -> bool:
         """Whether this plan also has room for a model that has grown to `needs`."""
+        return self.bytes_used(needs) <= _room(self.devices)
+
+    def bytes_used(self, needs: Needs) -> float:
+        """On each device."""
         groups = len(self.devices) // self.shards
         work = self.chains_at_once // groups * (needs.chain_work + self.block_rows * needs.row_work)
-        return needs.held(self.shards, self.chains // groups) + work <= _room(self.devices)
+        return needs.held(self.shards, self.chains // groups) + work
 
     def jit(self, function: Callable[..., Any], *static: str) -> Any:
         return _jit(function, static, self.compiler_options)
@@ -188,9 +192,9 @@ def _devices() -> tuple[Any, ...]:
 
 
 def _check_host(needs: Needs, chains: int, draws: int | None) -> None:
-    # Joining chunks and diagnosing them hold a few copies of the draws at once.
-    kept = 3 * needs.draw * chains * (draws or min(_TYPICAL_DRAWS, 50_000 // chains + 25))
-    if kept + needs.host > host_memory():
+    total = needs.on_host(chains, draws or min(_TYPICAL_DRAWS, 50_000 // chains + 25))
+    if total > host_memory():
+        kept = total - needs.host
         raise InputError(
             f"The draws would take {kept / 1e9:.3g} GB and the rest {needs.host / 1e9:.3g} GB, and this "
             f"machine has {host_memory() / 1e9:.3g} GB. Use fewer chains, draws, intervals or `tv()` terms."

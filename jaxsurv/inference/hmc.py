@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsurv.inference.frame import Frame
+from jaxsurv.inference.integrator import MOST_STEPS, Splitting
 from jaxsurv.inference.kernel import Kernel, Outcome, State
 from jaxsurv.inference.window import Window
 
@@ -14,8 +15,9 @@ NESTED_FROM = 128  # chains
 SUPERCHAINS = 8
 _WINDOWS = (15, 40, 70, 25)  # draws; the frame is refitted after all but the first and the last
 _LONGEST_STEP = 1.0
-_MOST_STEPS = 256
 _SHORT_SHARE = 0.1
+# With fewer coordinates one stiff direction sets the step, and with fewer steps the quadrature gains nothing.
+_LOBATTO_COORDINATES, _LOBATTO_STEPS = 4000, 4
 _QUARTER_TURN = np.pi / 2  # takes a standard normal to an independent draw
 
 
@@ -77,12 +79,14 @@ class HMC:
         random = np.random.default_rng([self.seed, 1 + tuning.iteration])
         length = tuning.length * (0.6 + 0.8 * (tuning.iteration * 0.6180339887 % 1))
         # Rounding at random keeps the mean step near `step_size`, even when there are few steps.
-        steps = int(np.clip(length / tuning.step_size + random.random(), 1, _MOST_STEPS))
+        steps = int(np.clip(length / tuning.step_size + random.random(), 1, MOST_STEPS))
         size = min(length / steps, 1.25 * tuning.step_size)
         # An occasional short step frees a chain from a stiff corner.
         sizes = size * np.where(random.random(self.chains) < _SHORT_SHARE, 0.4, 1)
         keys = random.integers(2**32, size=(self.chains, 2), dtype=np.uint32)
-        self.state, outcome = self.kernel.transition(keys, self.state, sizes, steps, self._placed)
+        many = len(self.frame.shift) > _LOBATTO_COORDINATES and steps >= _LOBATTO_STEPS
+        splitting = Splitting.lobatto(steps) if many else Splitting.even(steps)
+        self.state, outcome = self.kernel.transition(keys, self.state, sizes, splitting, self._placed)
         self.tuning = tuning._replace(iteration=tuning.iteration + 1)
         return outcome, steps, sizes
 

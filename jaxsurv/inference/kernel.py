@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from blackjax.mcmc import hmc
-from blackjax.mcmc.integrators import IntegratorState
 from jax import Array
 
 from jaxsurv.inference.device import Plan
 from jaxsurv.inference.frame import Frame
+from jaxsurv.inference.integrator import Splitting
 
 State: TypeAlias = hmc.HMCState
 
@@ -32,24 +32,6 @@ class Outcome(NamedTuple):
     proposal: State
 
 
-def split_integrator(log_density: Callable[[Array], Array], kinetic_energy: Any) -> Callable[..., Any]:
-    """Follow a standard normal's flow exactly, and kick with what is left of the gradient.
-
-    Leapfrog's step must shrink as the dimension grows, even for a Gaussian. This one's depends only on
-    how far the posterior is from one. It is symplectic and reversible, and needs a unit mass matrix.
-    """
-    value_and_gradient = jax.value_and_grad(log_density)
-
-    def step(state: Any, size: Array) -> IntegratorState:
-        momentum = state.momentum + 0.5 * size * (state.logdensity_grad + state.position)
-        cos, sin = jnp.cos(size), jnp.sin(size)
-        position, momentum = cos * state.position + sin * momentum, cos * momentum - sin * state.position
-        value, gradient = value_and_gradient(position)
-        return IntegratorState(position, momentum + 0.5 * size * (gradient + position), value, gradient)
-
-    return step
-
-
 def over_chains(function: Callable[..., Any], at_once: int, *arguments: Any) -> Any:
     """`function` of each chain's arguments, `at_once` chains at a time, which must divide their number."""
     with jax.default_matmul_precision("highest"):  # GPUs would otherwise round products to 10 bits
@@ -64,9 +46,9 @@ def over_chains(function: Callable[..., Any], at_once: int, *arguments: Any) -> 
 
 
 def _transition(
-    keys: Array, state: State, sizes: Array, steps: Array, frame: Frame, target: Target, at_once: int
+    keys: Array, state: State, sizes: Array, splitting: Splitting, frame: Frame, target: Target, at_once: int
 ) -> tuple[State, Outcome]:
-    kernel = hmc.build_kernel(split_integrator)
+    kernel = hmc.build_kernel(splitting.integrator)
 
     def log_density(y: Array) -> Array:
         point, log_volume = frame(y)
@@ -75,7 +57,7 @@ def _transition(
     def of_chain(key: Array, state: State, size: Array) -> tuple[State, Outcome]:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
         mass = jnp.ones_like(state.position)
-        state, info = kernel(key, state, log_density, size, mass, steps)
+        state, info = kernel(key, state, log_density, size, mass, 1)
         end = info.proposal
         return state, Outcome(
             info.acceptance_rate, info.is_divergent, State(end.position, end.logdensity, end.logdensity_grad)
@@ -97,12 +79,10 @@ class Kernel:
         self._transition, self._report = plan.jit(_transition, "at_once"), plan.jit(_report, "at_once")
 
     def transition(
-        self, keys: np.ndarray, state: State, sizes: np.ndarray, steps: int, frame: Frame
+        self, keys: np.ndarray, state: State, sizes: np.ndarray, splitting: Splitting, frame: Frame
     ) -> tuple[State, Outcome]:
-        """Move every chain by `steps` steps of its own size. `frame` comes from `plan.shared`."""
-        return self._transition(
-            keys, state, sizes, np.int32(steps), frame, self.target, self.plan.chains_at_once
-        )
+        """Move every chain along `splitting`, at its own mean step size. `frame` comes from `plan.shared`."""
+        return self._transition(keys, state, sizes, splitting, frame, self.target, self.plan.chains_at_once)
 
     def report(self, positions: Any, frame: Frame) -> dict[str, Array]:
         return self._report(self.plan.by_chain(positions), frame, self.target, self.plan.chains_at_once)
@@ -111,4 +91,5 @@ class Kernel:
         """The state at `positions`: the end of a step of length zero, which needs no second compilation."""
         zeros = np.zeros(self.chains)
         state = self.plan.by_chain(State(positions, zeros, np.zeros_like(positions)))
-        return self.transition(np.zeros((self.chains, 2), np.uint32), state, zeros, 1, frame)[1].proposal
+        keys = np.zeros((self.chains, 2), np.uint32)
+        return self.transition(keys, state, zeros, Splitting.even(1), frame)[1].proposal

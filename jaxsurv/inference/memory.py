@@ -27,6 +27,10 @@ class Needs(NamedTuple):
         """On a device with one shard of the rows and this many chains, between steps."""
         return self.shared + self.rows * self.row_data / shards + chains * self.chain_state
 
+    def on_host(self, chains: int, draws: int) -> float:
+        """Joining chunks and diagnosing them hold a few copies of the draws at once."""
+        return self.host + 3 * self.draw * chains * draws
+
 
 def capacity(device: Any) -> float:
     """The bytes that a fit may use on `device`. It ignores other programs, so that plans are repeatable."""
