@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 from jaxsurv.blocks.centring import partially_centre
 from jaxsurv.blocks.layers import Basis
 from jaxsurv.blocks.random import Curvature
-from jaxsurv.numerics.range_table import _product as product
+from jaxsurv.numerics.range_table import product
 
 LEAST_INFORMATION = 1e-9
 

@@ -26,11 +26,11 @@ _ATOM_STEP = 128  # sizes are rounded up, so that like problems share a compilat
 
 
 @jax.custom_vjp
-def _product(matrix: Array, transposed: Array, vector: Array) -> Array:
+def product(matrix: Array, transposed: Array, vector: Array) -> Array:
     return matrix @ vector
 
 
-_product.defvjp(
+product.defvjp(
     lambda matrix, transposed, vector: (matrix @ vector, transposed),
     lambda transposed, cotangent: (None, None, transposed @ cotangent),
 )
@@ -47,7 +47,7 @@ class RangeTable(eqx.Module):
     def apply(self, basis: Array, u: Array) -> Array:
         """The correlated field for standard normal `u`."""
         spread = u.at[self.owner].get(mode="promise_in_bounds", indices_are_sorted=True)
-        return _product(self.atoms, self.transposed, (basis @ self.weights) * spread)
+        return product(self.atoms, self.transposed, (basis @ self.weights) * spread)
 
     def forward(self, basis: np.ndarray, u: np.ndarray) -> np.ndarray:
         """`apply` on the host, a row of `basis` and `u` at a time."""
@@ -118,7 +118,7 @@ def tabulate_root(
         if error > kernel.tolerance and count == MOST_NODES:
             raise InputError(
                 f"Ranges from {span.range_at(-1):.3g} to {span.range_at(1):.3g} are too many to tabulate for "
-                f"the {kernel.name} kernel. Give `gp.range` a narrower prior, or use another kernel."
+                f"the {kernel.name} kernel. Narrow the prior of the field's range, or use another kernel."
             )
         if error <= kernel.tolerance:
             return TabulatedRoot(table, np.asarray(directions, dtype), np.stack(log_scale), error)
