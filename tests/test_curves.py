@@ -227,6 +227,9 @@ def test_subjects_come_in_any_form(tmp_path):
     new.to_csv(tmp_path / "new.csv")
     for form in (tmp_path / "new.csv", new.iloc[0], new.iloc[0].to_dict(), new.to_dict("records")):
         assert_frame_equal(full().survival(form, TIMES), full().survival(new, TIMES))
+    new.rename(columns={"region": "REGION"}).to_csv(tmp_path / "new.csv")
+    with pytest.raises(js.InputError, match="has `REGION`"):
+        full().survival(tmp_path / "new.csv")
 
 
 def test_effects_by_stratum_and_their_variation():

@@ -58,7 +58,7 @@ def effect_draws(definition: Definition, draws: Draws, name: str, times: np.ndar
             f"The model has no effect `{name}`.{nearest(str(name), names)} It has {quoted(names)}."
         )
     if name in definition.constant_names:
-        return np.broadcast_to(draws.pooled(name)[:, None], (np.prod(draws.shape), len(times)))
+        return np.broadcast_to(draws.pooled(name)[:, None], (int(np.prod(draws.shape)), len(times)))
     parameters = {each: draws.pooled(each) for each in draws.parameters}
     return path_draws(definition, parameters, draws.sampling.seed, name, times)
 

@@ -39,8 +39,8 @@ class DynamicPredictor:
 
     def ratios(self, new: Table, reference: Table, request: Request) -> Blocks:
         pair, places = [self._encode(new), self._encode(reference)], None
-        if pair[0].coordinates is not None:
-            places = np.vstack([rows.coordinates for rows in pair])
+        if pair[0].coordinates is not None and pair[1].coordinates is not None:
+            places = np.vstack([pair[0].coordinates, pair[1].coordinates])
             request = replace(request, joint=bool((pair[0].coordinates != pair[1].coordinates).any()))
         drawn = self._drawn(places, request)
         above, below = (Subjects(self.thinned(request.draws), rows, request, drawn, ()) for rows in pair)

@@ -40,13 +40,33 @@ class Columns:
         new = as_table({} if new is None else new, what)
         if not (roles or also):
             return Table(pd.DataFrame(index=range(max(len(new), 1) if isinstance(new, pd.DataFrame) else 1)))
-        table = _read(new, {**(also or {}), **roles}, optional, what)
-        # A misspelt place or group would otherwise be averaged over without a word.
-        others = {name.casefold(): name for name in _names(new) if name not in self.roles}
+        # A misspelt place or group would otherwise be averaged over without a word. A file's columns are
+        # found only by asking for them, so there the usual changes of case are tried.
+        roles = {**(also or {}), **roles}
+        cases = {c for name in optional for c in (name.lower(), name.upper(), name.capitalize())}
+        cases = cases - {*roles, *self.roles} if isinstance(new, str | os.PathLike) else set()
+        table = _read(new, roles | dict.fromkeys(cases, "key"), [*optional, *cases], what)
+        found = [name for name in table.frame if name in cases]
+        table = replace(table, frame=table.frame.drop(columns=found))
+        others = {name.casefold(): name for name in (*_names(new), *found) if name not in self.roles}
         for name in (name for name in optional if name not in table.frame):
             for near in get_close_matches(name.casefold(), others, 1, 0.85):
                 raise InputError(f"`{what}` has `{others[near]}`, and the model needs `{name}`. Rename it.")
         return table
+
+    def read_pairs(self, new: object, reference: object) -> tuple[Table, Table, np.ndarray]:
+        """The distinct pairs of a subject and itself with the reference's values, and each subject's pair."""
+        table, changes = self.read(new), self.read_some(reference, "reference")
+        if len(changes) not in (1, len(table)):
+            raise InputError(
+                f"`reference` has {len(changes):,} rows. Give one, or one for each row of `new`."
+            )
+        if absent := [name for name in changes if name not in table.frame]:
+            raise InputError(f"`reference` gives {quoted(absent)}, so `new` must too.")
+        pairs = distinct(table)[1] * len(changes) + distinct(Table(changes))[1]
+        _, first, which = np.unique(pairs, return_index=True, return_inverse=True)
+        above, below = (replace(t, frame=t.frame.iloc[first]) for t in (table, with_values(table, changes)))
+        return above, below, which
 
     def read_some(self, settings: object, what: str) -> pd.DataFrame:
         """A table that holds some of the model's columns. Any other in a dict is a mistake."""

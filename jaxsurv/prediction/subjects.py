@@ -63,7 +63,8 @@ class Subjects:
     ) -> None:
         self.definition = definition = thinned.definition
         self.rows, self.request, self.fields = rows, request, fields
-        kept, terms = thinned.kept, {**thinned.fields, **thinned.groups}
+        kept = thinned.kept
+        terms: dict[str, FieldEffect | GroupEffect] = {**thinned.fields, **thinned.groups}
         self.groups = {name: thinned.groups[name] for name in rows.groups}
         absent = [term for name, term in terms.items() if name not in {*fields, *self.groups, *without}]
         self.level, self.variance = (
@@ -71,9 +72,11 @@ class Subjects:
             kept.parameters.get("frailty.sd", np.zeros(len(kept))) ** 2,
         )
         for term in absent:
-            is_exchangeable = isinstance(term, GroupEffect) and term.term.kind == "frailty"
-            mean, variance = (0, term.sd**2) if is_exchangeable else term.among_subjects
-            self.level, self.variance = self.level + mean, self.variance + variance
+            if isinstance(term, GroupEffect) and not term.term.areal:
+                self.variance += term.sd**2
+            else:
+                self.level += term.among_subjects[0]
+                self.variance += term.among_subjects[1]
         self.unseen = {name: unseen for name in self.groups if (unseen := rows.groups[name].codes < 0).any()}
         self.averaged = request.marginal and bool(self.variance.any() or self.unseen)
         entry = request.given if thinned.late_entry else 0.0
@@ -108,7 +111,8 @@ class Subjects:
                     if waiting:
                         yield self._in_units(*waiting)
                     waiting = block[start : start + self.size], found
-                yield self._in_units(*waiting)
+                if waiting:
+                    yield self._in_units(*waiting)
 
     def whole(self, rows: np.ndarray) -> np.ndarray:
         """(row, time, draw), for `rows` in rising order."""
@@ -136,6 +140,7 @@ class Subjects:
         if rows.offset is not None:
             shift += rows.offset[block, None]
         for name, drawn in self.fields.items():
+            assert rows.coordinates is not None
             values, by = drawn(rows.coordinates[block]), self.definition.by_means.get(name)
             shift += values if by is None else values * (rows.by[name][block, None] - by)
         for name, group in self.groups.items():

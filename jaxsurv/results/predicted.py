@@ -1,7 +1,7 @@
 """The predictions that both model families share."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsurv.data.table import Table
-from jaxsurv.errors import InputError, check_choice, quoted
+from jaxsurv.errors import InputError, check_choice
 from jaxsurv.prediction import populations
-from jaxsurv.prediction.new import Columns, distinct, with_values
+from jaxsurv.prediction.new import Columns, distinct
 from jaxsurv.prediction.request import DRAWS, FRAILTIES, Options, Request, checked_probabilities
-from jaxsurv.prediction.standardize import Blocks, Population, Predictor, averages, with_contrasts
+from jaxsurv.prediction.standardize import Population, Predictor, averages, with_contrasts
 from jaxsurv.results import tables
 from jaxsurv.results.export import export
 from jaxsurv.results.fit import D, Fit
@@ -139,26 +138,15 @@ class PredictedFit(Fit[D]):
         """
         check_choice("frailty", frailty, ("both", *FRAILTIES))
         kinds = FRAILTIES[::-1] if frailty == "both" else (frailty,)
-        columns = self._columns
-        table, changes = columns.read(new), columns.read_some(reference, "reference")
-        if len(changes) not in (1, len(table)):
-            raise InputError(
-                f"`reference` has {len(changes):,} rows. Give one, or one for each row of `new`."
-            )
-        if absent := [name for name in changes if name not in table.frame]:
-            raise InputError(f"`reference` gives {quoted(absent)}, so `new` must too.")
-        first, which = np.unique(
-            distinct(table)[1] * len(changes) + distinct(Table(changes))[1],
-            return_index=True,
-            return_inverse=True,
-        )[1:]
-        pair = [replace(each, frame=each.frame.iloc[first]) for each in (table, with_values(table, changes))]
+        subjects, references, which = self._columns.read_pairs(new, reference)
         found = []
         for kind in kinds:
             request = self._request("hazard", times, kind, given=given, entry=entry, draws=draws)
-            _check_rows(len(table), request)
-            found.append(_gathered(self._predictor.ratios(pair[0], pair[1], request), len(first)))
-        labels = {"subject": np.arange(len(table))}, {"frailty": kinds}, {"time": request.at}
+            _check_rows(len(which), request)
+            found.append(
+                tables.gathered(self._predictor.ratios(subjects, references, request), len(subjects))
+            )
+        labels = {"subject": np.arange(len(which))}, {"frailty": kinds}, {"time": request.at}
         result = tables.labelled(np.stack(found, axis=1)[which], *labels)
         result.attrs["quantity"] = f"{self._words('hazard')} ratio"
         return self._marked(result)
@@ -229,7 +217,7 @@ class PredictedFit(Fit[D]):
             partial(tables.censored_summaries, horizon=request.horizon) if censored else tables.summaries
         )
         result = tables.labelled(
-            _gathered(self._predictor.curves(table, request), len(table), summarise)[which],
+            tables.gathered(self._predictor.curves(table, request), len(table), summarise)[which],
             {"subject": np.arange(len(which))},
             {"probability" if request.quantity == "quantile" else "time": request.at},
             names=(*tables.SUMMARY, "median", "beyond") if censored else tables.SUMMARY,
@@ -250,19 +238,6 @@ class PredictedFit(Fit[D]):
         self, population: Population, moves: pd.DataFrame, request: Request
     ) -> Iterator[np.ndarray]:
         return averages(self._predictor, population, moves, request)
-
-
-def _gathered(
-    blocks: Blocks, count: int, summarise: Callable[[np.ndarray], np.ndarray] = tables.summaries
-) -> np.ndarray:
-    """(row, time, summary)."""
-    result = None
-    for rows, values in blocks:
-        found = summarise(values)
-        result = np.empty((count, *found.shape[1:])) if result is None else result
-        result[rows] = found
-    assert result is not None
-    return result
 
 
 def _check_rows(count: int, request: Request) -> None:

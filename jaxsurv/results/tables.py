@@ -1,6 +1,6 @@
 """Posterior draws as tidy tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,21 @@ def censored_summaries(values: np.ndarray, horizon: float) -> np.ndarray:
     ends = np.moveaxis(np.quantile(values, (*INTERVAL, 0.5), axis=-1, method="inverted_cdf"), 0, -1)
     moments = np.where(np.isinf(ends[..., [1]]), np.nan, summaries(np.minimum(values, horizon))[..., :2])
     return np.concatenate([moments, ends, np.isinf(values).mean(-1, keepdims=True)], axis=-1)
+
+
+def gathered(
+    blocks: Iterable[tuple[np.ndarray, np.ndarray]],
+    count: int,
+    summarise: Callable[[np.ndarray], np.ndarray] = summaries,
+) -> np.ndarray:
+    """The summaries of `count` rows, whose numbers and draws come a block at a time."""
+    result = None
+    for rows, values in blocks:
+        found = summarise(values)
+        result = np.empty((count, *found.shape[1:])) if result is None else result
+        result[rows] = found
+    assert result is not None
+    return result
 
 
 def column_name(name: str) -> str:
