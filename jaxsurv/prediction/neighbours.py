@@ -1,4 +1,4 @@
-"""Which sites a new place is kriged from: the nearest, and ever fewer from ever further away."""
+"""Which sites a new place is kriged from: the nearest in each of four ever sparser sets."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,9 +9,8 @@ from jaxsurv.spec.kernels import Kernel
 COUNTS = (32, 48, 64, 96, 128)
 TOLERANCE = 0.05  # the error of a draw's kriged mean, in posterior sds of the field there
 _REFERENCE = 256
-_PROBES = 24
+_PROBES = 36
 _LEVELS = (1 / 64, 1 / 16, 1 / 4)  # where the order from coarse to fine is cut
-_SHARES = (1 / 8, 1 / 8, 1 / 4, 1 / 2)  # of the neighbours, from each level
 
 
 class Neighbours:
@@ -26,18 +25,18 @@ class Neighbours:
         if len(self.sites) <= count:
             return np.tile(np.arange(len(self.sites)), (len(places), 1))
         found, wanted = [], 0
-        for (level, tree), share in zip(self._levels, _SHARES, strict=True):
-            wanted += int(share * count)
+        for level, tree in self._levels:
+            wanted += count // len(self._levels)
             if taken := min(wanted, len(level)):
                 found.append(level[tree.query(places, range(1, taken + 1))[1]])
             wanted -= taken
         return np.hstack(found)
 
     def probes(self, count: int) -> Neighbourhoods:
-        """Of fixed places among the sites, half of them close to one."""
+        """Of fixed places: between two sites, close to one, and beyond one, where the edge of a map is."""
         ordered = self.sites[np.lexsort(self.sites.T)]
         first, second = ordered[np.random.default_rng(0).integers(len(ordered), size=(2, _PROBES))]
-        share = np.resize([0.5, 0.02], _PROBES)[:, None]
+        share = np.resize([0.5, 0.02, -0.2], _PROBES)[:, None]
         places = first + share * (second - first)
         return Neighbourhoods.of(places, self.of(places, count), self.sites)
 

@@ -13,7 +13,6 @@ from jaxsurv.errors import InputError
 from jaxsurv.prediction.beta_process import BetaPredictor
 from jaxsurv.prediction.request import DRAWS, Options, Request
 from jaxsurv.results import tables
-from jaxsurv.results.beta_plots import BetaProcessPlots
 from jaxsurv.results.predicted import PredictedFit, Times
 
 _SUBJECTS_AT_ONCE = 4096
@@ -22,10 +21,6 @@ _SUBJECTS_AT_ONCE = 4096
 class BetaProcessFit(PredictedFit[BetaDefinition]):
     """`times` defaults to the end of follow-up, and `draws` is the number of draws of A, spread evenly over
     the fit's. The same fit always gives the same draws."""
-
-    @property
-    def plot(self) -> BetaProcessPlots:
-        return BetaProcessPlots(self)
 
     @cached_property
     def _predictor(self) -> BetaPredictor:
