@@ -6,8 +6,8 @@ from scipy.spatial import KDTree
 from jaxsurv.numerics.vecchia import Neighbourhoods, coarse_to_fine
 from jaxsurv.spec.kernels import Kernel
 
-COUNTS = (32, 48, 64, 96, 128)
-TOLERANCE = 0.05  # the error of a draw's kriged mean, in posterior sds of the field there
+COUNTS = (48, 64, 96, 128)  # with fewer, a smooth field errs by over 0.1 sd just beyond the sites
+TOLERANCE = 0.04  # the root mean square error of a draw's kriged mean, in the field's posterior sds
 _REFERENCE = 256
 _PROBES = 36
 _LEVELS = (1 / 64, 1 / 16, 1 / 4)  # where the order from coarse to fine is cut

@@ -1,6 +1,7 @@
 """Reading what `standardize` is asked: who is averaged, in which subgroups, and under which settings."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,9 @@ def read(
     settings: pd.DataFrame,
 ) -> tuple[Population, pd.DataFrame]:
     """The population without the columns that will be set, and its subgroups' labels."""
-    groups = [] if within is None else list(within) if isinstance(within, list | tuple) else [within]
+    groups: list[Any] = (
+        [] if within is None else list(within) if isinstance(within, list | tuple) else [within]
+    )
     if not all(isinstance(name, str) for name in groups) or not isinstance(weights, str | None):
         raise InputError("`within` and `weights` take names of columns.")
     if twice := [name for name in moves if name in (*settings, *groups)]:
@@ -72,7 +75,7 @@ def read(
                 f"The fit holds no column `{name}`.{nearest(name, table.frame)} Give a `population`."
             )
     else:
-        also = {name: columns.roles.get(name, "key") for name in groups} | (
+        also: dict[str, Any] = {name: columns.roles.get(name, "key") for name in groups} | (
             {weights: "number"} if weights else {}
         )
         table = columns.read(population, "population", also, changed)
