@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import jaxsurv as js
+from jaxsurv.data.roster import in_blocks
 from jaxsurv.draws import LatentDraws
 from jaxsurv.dynamic import subjects
 from jaxsurv.dynamic.projection import terms_at_rows
@@ -193,3 +194,11 @@ def test_draws_in_a_window_follow_their_density(events, log_hazard, log_gap, log
     log_density = events * z - np.exp(log_hazard + z) + np.log(-np.expm1(-np.exp(log_gap + z)))
     cdf = np.cumsum(special.softmax(log_density - z**2 / (2 * np.exp(log_variance))))
     assert stats.kstest(np.interp(draws, z, cdf), "uniform").pvalue > 1e-4
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=40), st.integers(9, 30))
+def test_blocks_hold_whole_subjects_and_are_full(sizes, room):
+    blocks = in_blocks(np.array(sizes), room)
+    assert [size for block in blocks for size in sizes[block]] == sizes
+    assert all(sum(sizes[block]) <= room for block in blocks)
+    assert all(sum(sizes[block]) + sizes[block.stop] > room for block in blocks[:-1])

@@ -49,7 +49,8 @@ class _Fold(Study):
 
 def _refit_model(definition: Definition, weight: np.ndarray) -> Model:
     parts = {part.name: getattr(definition.study, part.name) for part in fields(Study)}
-    study, model = _Fold(**parts | {"weight": weight}, whole=definition.study), Model.__new__(Model)
+    parts["weight"] = weight
+    study, model = _Fold(**parts, whole=definition.study), Model.__new__(Model)
     BaseModel.__init__(model, replace(definition, study=study, explicit_priors=definition.prior_texts()))
     return model
 

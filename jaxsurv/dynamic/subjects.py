@@ -27,10 +27,12 @@ class Subjects:
 
             self.terms = terms_at_rows(definition, draws.latents)
         self._widths = {name: np.diff(term.matrix.indptr).max(initial=1) for name, term in self.terms.items()}
+        # For each field with knots: its omitted variance by draw, that by row, and the latter's mean.
         self._omitting = [
-            term for term in self.terms.values() if term.leftover is not None and term.leftover.any()
+            (term.omitted, term.leftover, term.leftover.mean())
+            for term in self.terms.values()
+            if term.leftover is not None and term.leftover.any()
         ]
-        self._mean_omitted = [term.leftover.mean() for term in self._omitting]
 
     @property
     def integrates(self) -> bool:
@@ -42,9 +44,7 @@ class Subjects:
         definition, named = self.definition, kept.parameters
         paths = np.stack([named[name].T for name in definition.path_names], axis=2)
         baselines, paths = np.split(paths, [len(definition.baseline_names)], axis=2)
-        omitted = [
-            term.omitted(named) * mean for term, mean in zip(self._omitting, self._mean_omitted, strict=True)
-        ]
+        omitted = [by_draw(named) * mean for by_draw, _, mean in self._omitting]
         coefficients = Coefficients(
             definition.cuts,
             baselines,
@@ -72,9 +72,7 @@ class Subjects:
         elif study.left is not None:
             ending = Ending(windowed, windowed)
         centred, interval = (study.x[rows] - definition.scaling.mean).T, interval_of(time, definition.cuts)
-        omitted = [
-            term.leftover[rows] / mean for term, mean in zip(self._omitting, self._mean_omitted, strict=True)
-        ]
+        omitted = [by_row[rows] / mean for _, by_row, mean in self._omitting]
         return Rows(
             None if study.subject is None else np.where(real, np.resize(owner, size), size),
             start,

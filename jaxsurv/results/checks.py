@@ -27,7 +27,7 @@ def row_labels(roster: Roster, by: object) -> pd.Series:
                 "For another, pass its values, one for each row of `fit.data`."
             )
         return frame[by]
-    if np.shape(by) != (len(frame),):  # type: ignore[arg-type]
+    if np.asarray(by).shape != (len(frame),):
         raise InputError(
             f"`by` must be a column's name, or a label for each of the fit's {len(frame):,} rows."
         )

@@ -10,7 +10,6 @@ import pandas as pd
 from jaxsurv.draws import Described, Draws, flat_names
 from jaxsurv.results import store, tables
 from jaxsurv.results.assessed import Assessed
-from jaxsurv.results.marked import checked_times as checked_times
 from jaxsurv.results.presented import Presented
 
 if TYPE_CHECKING:

@@ -82,7 +82,7 @@ def prior_density(definition: Any, draws: Draws, name: str) -> pd.DataFrame:
     width = 0.9 * max(np.ptp(np.quantile(values, [0.16, 0.84])) / 2, 1e-9) * len(values) ** -0.2
     ends = np.quantile(values, [0.001, 0.999]) + np.array([-2, 2]) * width
     wide = np.linspace(max(first, ends[0] - _MARGIN), min(last, ends[1] + _MARGIN), 150)
-    at = np.union1d(np.linspace(*ends, 150), wide).clip(*margin.quantile(np.array([-5.5, 5.5])))
+    at = np.union1d(np.linspace(ends[0], ends[1], 150), wide).clip(*margin.quantile(np.array([-5.5, 5.5])))
     scores = np.unique(np.interp(at, margin.quantile(_SCORES), _SCORES))
     at, slope = (
         margin.quantile(scores),

@@ -1,7 +1,7 @@
 """How well a fit predicts subjects that it has not seen."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,7 @@ class Score:
         from arviz_stats.utils import ELPDData
 
         table = self.pointwise.iloc[repeated(self.pointwise["weight"].to_numpy())]
-        arrays = {
+        arrays: Any = {
             name: xr.DataArray(table[name].to_numpy(), dims="subject")
             for name in ("elpd", "pareto_k")
             if name in table
