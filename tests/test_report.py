@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxsurv as js
-from jaxsurv.results.report import sections, tabulate, words
+from jaxsurv.results.report import computed, tabulate, words
 
 SVG = "data:image/svg+xml;base64,"
 
@@ -50,7 +50,7 @@ def test_the_page_is_whole_and_safe(tmp_path):
     page = Page(path)
     assert not page.tags & {"script", "b", "link", "iframe", "object"}
     assert all(link.startswith(("#", SVG)) for link in page.links)
-    assert "<b>A & B" in page.text and shown.MARKUP in page.text and "rest of this section" not in page.text
+    assert "<b>A & B" in page.text and shown.MARKUP in page.text and "is missing" not in page.text
     for phrase in [
         "Converged.",
         "2 strata of sex",
@@ -82,7 +82,7 @@ def test_an_unconverged_fit_says_so_on_every_figure(tmp_path):
 )
 def test_other_models(tmp_path, fit, phrases):
     page = Page(fit().report(tmp_path / "r.html"))
-    assert all(phrase in page.text for phrase in phrases) and "rest of this section" not in page.text
+    assert all(phrase in page.text for phrase in phrases) and "is missing" not in page.text
     assert "elpd" in page.text
 
 
@@ -96,7 +96,7 @@ def test_a_large_fit_gives_a_small_page(tmp_path):
     for phrase in [
         "6 of the 500 strata",
         "5,000 of the 15,000 groups",
-        "10,000 of the subjects",
+        "5,000 of the subjects",
         "fit.loo()",
     ]:
         assert phrase in page.text
@@ -107,8 +107,8 @@ def test_the_sampled_population_stands_for_the_whole():
     fit = shown.drawn(
         js.Model("Surv(time, status) ~ a + b", data, intervals=2), {"a": 1.0, "b": -0.7}, count=10
     )
-    options = sections.Sections(fit, fit.plot).population
-    assert len(options["population"]) == sections.MOST_AVERAGED
+    options = computed.Computed(fit, fit.plot).population
+    assert len(options["population"]) == computed.MOST_AVERAGED
     np.testing.assert_allclose(
         fit.standardize([0.3, 2], **options)["mean"], fit.standardize([0.3, 2])["mean"], atol=1e-3
     )

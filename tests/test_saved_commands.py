@@ -33,7 +33,7 @@ def quick(monkeypatch):
     """`jaxsurv fit` without the sampling and the figures. Gives the models that it was asked to fit."""
     models = []
     monkeypatch.setattr(job, "run_fit", lambda model, *_, **__: models.append(model) or shown.plain())
-    monkeypatch.setattr("jaxsurv.results.report.sections.Sections.all", lambda _: {})
+    monkeypatch.setattr("jaxsurv.results.report.page.sections", lambda *_: {})
     return models
 
 
@@ -154,7 +154,7 @@ def test_report_keeps_a_page_that_it_did_not_write(run, saved, quick):
 
 def test_a_failed_report_loses_nothing_and_leaves_no_stale_page(run, quick, monkeypatch):
     assert run(*FIT)[0] == 0 and is_report(Path("out/report.html"))
-    monkeypatch.setattr("jaxsurv.results.report.sections.Sections.all", lambda _: 1 / 0)
+    monkeypatch.setattr("jaxsurv.results.report.page.sections", lambda *_: 1 / 0)
     status, out, err = run(*FIT)
     assert status == 0 and "ZeroDivisionError" in err and "report.html" not in out
     assert sorted(os.listdir("out")) == ["fit.nc", "summary.csv"] and js.load("out/fit.nc").converged

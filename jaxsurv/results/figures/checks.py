@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from jaxsurv.errors import InputError, check_choice
 from jaxsurv.results.figures import marks
@@ -25,7 +26,9 @@ class CheckPlots(Canvas):
         self, by: Any = None, ax: "Axes | None" = None, *, time_scale: str = "auto", **options: Any
     ) -> "Axes":
         """The data's own survival curve, in the 95% band of those of data sets drawn from the fit."""
-        table = self.fit.predictive_check(by=by, **options)
+        return self._predictive(self.fit.predictive_check(by=by, **options), ax, by, time_scale)
+
+    def _predictive(self, table: pd.DataFrame, ax: Any, by: Any = None, time_scale: str = "auto") -> "Axes":
         grouped = by is not None
         groups = dict(iter(table.groupby("group", sort=False, observed=True))) if grouped else {None: table}
         prefix = f"{short(by, 24)} = " if isinstance(by, str) else ""
@@ -44,7 +47,9 @@ class CheckPlots(Canvas):
 
     def cox_snell(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The cumulative hazard of the Cox-Snell residuals, which follows the diagonal if the model fits."""
-        table = self.fit.residual_hazard(**options)
+        return self._cox_snell(self.fit.residual_hazard(**options), ax)
+
+    def _cox_snell(self, table: pd.DataFrame, ax: Any) -> "Axes":
         x, y = (np.r_[0, table[column]] for column in ("residual", "cumulative_hazard"))
         ax = self._axes(ax, "Cox-Snell residual", "cumulative hazard of the residuals")
         exact = self._study.left is None  # Aalen's variance would leave out what windows hide
@@ -66,7 +71,9 @@ class CheckPlots(Canvas):
         if against is None and not covariates:
             raise InputError("The model has no covariate. Name a column of the fit's data as `against`.")
         check_choice("against", against := covariates[0] if against is None else against, list(frame))
-        table = self.fit.residuals(**options)
+        return self._martingale(self.fit.residuals(**options), against, ax, points)
+
+    def _martingale(self, table: pd.DataFrame, against: str, ax: Any, points: bool) -> "Axes":
         column = self._study.frame[against].iloc[table["row"]]
         levels = column.cat.categories if column.dtype == "category" else None
         if levels is not None and len(levels) > 30:

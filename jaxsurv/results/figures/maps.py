@@ -80,7 +80,11 @@ class MapPlots(ForestPlots):
             raise InputError("A map is for one `time`.")
         time = self._round_times([0.5])[0] if time is None else time
         options = {"given": self._span[0]} | options
-        whole = self.fit.standardize(time, by=by, **options)
+        return self._average_map(self.fit.standardize(time, by=by, **options), ax, show, estimate, **style)
+
+    def _average_map(
+        self, whole: pd.DataFrame, ax: Any, show: str = "mean", estimate: str | None = None, **style: Any
+    ) -> "Axes":
         table, estimate = one_estimate(whole, estimate or ("difference" if "estimate" in whole else None))
         what = f"{whole.attrs['quantity']} {self._when(table['time'].iloc[0])}"
         centre = {"difference": 0, "ratio": 1}.get(str(estimate))

@@ -2,13 +2,17 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
+
+from jaxsurv.errors import InputError
 
 PANEL = (4.4, 3.1)  # inches: text keeps about its size on a phone, and two panels fill a printed page
 MAP = (4.4, 3.9)
 MOST_TABLE_ROWS = 100
+MOST_PANELS = 8  # of one kind
 
 
 @dataclass(frozen=True)
@@ -50,23 +54,41 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Picture:
-    kind: ClassVar[str] = "picture"
+class Image:
+    kind: ClassVar[str] = "image"
     caption: str
     svg: str  # in base64. As an image it can hold no markup of the page's
     wide: bool
 
-    @classmethod
-    def of(cls, caption: str, draw: Callable[[Any], object], size: tuple[float, float] = PANEL) -> "Picture":
-        """`draw` takes the axes. The figure is unknown to pyplot, so it needs no screen."""
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure that is still to be drawn. `draw` takes the axes."""
+
+    caption: str
+    draw: Callable[[Any], object]
+    size: tuple[float, float] = PANEL
+
+    def drawn(self) -> Image | Note:
+        """The figure is unknown to pyplot, so it needs no screen."""
         from matplotlib.backends.backend_svg import FigureCanvasSVG
         from matplotlib.figure import Figure
 
-        canvas, file = FigureCanvasSVG(figure := Figure(size, dpi=150)), io.BytesIO()
-        draw(figure.add_subplot())
+        canvas, file = FigureCanvasSVG(figure := Figure(self.size, dpi=150)), io.BytesIO()
+        try:
+            self.draw(figure.add_subplot())
+        except InputError as error:
+            return Note(f"A figure is missing here. {error}")
         figure.tight_layout(pad=0.6)  # one pass, where `savefig` with a layout engine makes four
         canvas.print_svg(file, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-        return cls(caption, base64.b64encode(file.getvalue()).decode(), size[0] > PANEL[0])
+        return Image(self.caption, base64.b64encode(file.getvalue()).decode(), self.size[0] > PANEL[0])
 
 
-Block = Text | Note | Table | Picture
+Block = Text | Note | Table | Picture | Image
+
+
+def panels(names: list[str], caption: str, draw: Callable[[str, Any], object]) -> Iterator[Block]:
+    for name in names[:MOST_PANELS]:
+        yield Picture(caption.format(name), partial(draw, name))
+    if len(names) > MOST_PANELS:
+        yield Note(f"These are the first {MOST_PANELS} of {len(names):,}. `fit.plot` draws the others.")

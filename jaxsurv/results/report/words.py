@@ -39,6 +39,8 @@ def _dynamic(definition: Any) -> list[str]:
         if count > 1
         else f"The baseline {hazard} is constant over time."
     ]
+    if 1 < count <= 25:
+        lines.append(f"The intervals end at {listing([f'{cut:.5g}' for cut in definition.cuts[1:]], 25)}.")
     if study.stratum:
         strata = listing([expression.text for expression in formula.strata])
         lines.append(f"Each of the {len(study.stratum.levels):,} strata of {strata} has its own baseline.")
