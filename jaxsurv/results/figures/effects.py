@@ -51,9 +51,21 @@ class EffectPlots(ForestPlots, CurvePlots):
         tables = [self.fit.effect(each)[ESTIMATE] * (1 if is_baseline else per) for each in names]
         what = self._hazard_label("baseline hazard") if is_baseline else self._ratio_label(names, per)
         ax = self._axes(ax, self._time_label, what if ratio else f"log {what}")
+        strata, labels = ", ".join(each.text for each in definition.formula.strata), {}
+        if stratum := self._study.stratum:
+            labels = {
+                key: f"{strata} = {level}" for key, level in zip(baselines, stratum.levels, strict=True)
+            }
         for each, table, style in zip(names, tables, marks.styles(), strict=False):
             steps = table.iloc[np.r_[0, : len(table)]]
-            marks.band(ax, definition.cuts, np.exp(steps) if ratio else steps, short(each), "pre", **style)
+            marks.band(
+                ax,
+                definition.cuts,
+                np.exp(steps) if ratio else steps,
+                short(labels.get(each, each)),
+                "pre",
+                **style,
+            )
         if not is_baseline:
             ax.axhline(float(ratio), **GUIDE)
         if ratio:

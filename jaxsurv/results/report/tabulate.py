@@ -23,7 +23,8 @@ def estimate(mean: float, lower: float, upper: float) -> tuple[str, str]:
     width, largest = upper - lower, max(abs(mean), abs(lower), abs(upper))
     if not (1e-5 < width < np.inf and largest < 1e7):
         return number(mean), f"{number(lower)} to {number(upper)}"
-    decimals = max(0, 1 - int(np.floor(np.log10(min(width / 2, abs(mean) + width / 100)))))
+    scale = width / 2 if lower <= 0 else min(width / 2, max(mean, lower))  # a skewed sd keeps its digits
+    decimals = max(0, 1 - int(np.floor(np.log10(scale))))
     texts = [f"{value:z,.{decimals}f}" for value in (mean, lower, upper)]
     return texts[0], f"{texts[1]} to {texts[2]}"
 

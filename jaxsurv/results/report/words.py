@@ -32,10 +32,12 @@ def model_words(definition: Any) -> list[str]:
 def _dynamic(definition: Any) -> list[str]:
     formula, study, count = definition.formula, definition.study, definition.intervals
     hazard = "hazard" if study.background is None else "excess hazard"
-    step = "the same for each" if definition.clock == "events" else "in proportion to each one's width"
+    step = (
+        "the same at every step" if definition.clock == "events" else "in proportion to the interval's width"
+    )
     lines = [
         f"The baseline {hazard} is constant within each of {count} intervals. Its logarithm, at the "
-        f"covariates' means, follows a random walk over them, whose steps have a variance that is {step}."
+        f"covariates' means, follows a random walk over them, with a variance that is {step}."
         if count > 1
         else f"The baseline {hazard} is constant over time."
     ]
@@ -46,7 +48,7 @@ def _dynamic(definition: Any) -> list[str]:
         lines.append(f"Each of the {len(study.stratum.levels):,} strata of {strata} has its own baseline.")
     if varying := definition.path_names[len(definition.baseline_names) :]:
         together = ", correlated with the other walks" * (definition.evolution == "full")
-        lines.append(f"{_effects(varying, 'change')} over time, each by a random walk{together}.")
+        lines.append(f"{_effects(varying, 'change')} over time, by a random walk{together}.")
     if definition.constant_names:
         lines.append(f"{_effects(definition.constant_names, 'stay')} the same over time.")
     if formula.offsets:
