@@ -82,13 +82,14 @@ class CheckPlots(Canvas):
         residual, weight = table["martingale"].to_numpy(), table["weight"].to_numpy()
         known = np.isfinite(x)
         x, residual, weight = x[known], residual[known], weight[known]
+        variance = table["cox_snell"].to_numpy()[known]  # a martingale's is its expected count of events
         distinct = np.unique(x)
         few = levels is not None or len(distinct) <= _BINS
         edges = distinct if few else np.unique(np.quantile(x, np.arange(_BINS) / _BINS, method="lower"))
         bins = np.searchsorted(edges, x, "right") - 1
         count = np.bincount(bins, weight)
         centre, mean = (np.bincount(bins, weight * values) / count for values in (x, residual))
-        error = _Z * np.sqrt(np.bincount(bins, weight * (residual - mean[bins]) ** 2)) / count
+        error = _Z * np.sqrt(np.bincount(bins, weight * variance)) / count
         ax = self._axes(ax, self._label(against), "martingale residual")
         if points:
             some = _spread(len(x), np.argsort(residual)[:100])

@@ -161,12 +161,12 @@ class EffectPlots(ForestPlots, CurvePlots):
         return f"{what.replace('hazard', 'excess hazard') if excess else what} ({rate})"
 
     def _ratio_label(self, names: list[str], per: float) -> str:
-        known, kind = self._study.design.names, self._ratio_name
+        known, kind = self._study.design.names, self._ratio_name + self._given
         if len(names) > 1:
             return kind + (f" per {number(per)} units" if per != 1 else "")
         name = names[0]
         if per == 1 and np.isin(self._study.x[:, known.index(name)], (0, 1)).all():
-            return f"{kind}, {short(name, 30)}"
+            return f"{kind},\n{short(name, 30)}"
         return f"{kind},\n{short(name, 30)} {self._per(name, per)}"
 
 

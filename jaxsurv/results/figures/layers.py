@@ -1,11 +1,12 @@
 """Values on a plane: cells of a grid, points and polygons."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsurv.results.figures.marks import MOST_VECTOR_MARKS
+from jaxsurv.results.figures.marks import AS_TEXT, MOST_VECTOR_MARKS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +39,21 @@ def as_globe(ax: "Axes") -> None:
     ax.set_aspect(1 / np.cos(np.radians(np.clip(np.mean(ax.get_ylim()), -80, 80))))
     ax.xaxis.set_major_formatter(degrees("EW"))
     ax.yaxis.set_major_formatter(degrees("NS"))
+
+
+def colour_bar(ax: "Axes", layer: Any, label: str) -> None:
+    """Along the map's longer side. It is part of the axes, so it stays there whatever their aspect."""
+    from matplotlib.transforms import ScaledTranslation
+
+    shape = float(ax.get_aspect()) * ax.get_data_ratio()  # height over width
+    if shape > 0.7:
+        bar = ax.figure.colorbar(layer, ax.inset_axes((1 + 0.04 * shape, 0.1, 0.035 * shape, 0.8)))
+    else:
+        below = ax.transAxes + ScaledTranslation(0, -0.55 if ax.axison else -0.1, ax.figure.dpi_scale_trans)
+        room = ax.inset_axes((0.15, -0.03 / shape, 0.7, 0.03 / shape), transform=below)
+        bar = ax.figure.colorbar(layer, room, orientation="horizontal")
+    bar.set_label(fill(label, 34 if shape > 0.7 else 50), **AS_TEXT)
+    bar.outline.set_visible(False)  # type: ignore[operator]
 
 
 def cells(ax: "Axes", places: np.ndarray, size: Sequence[float], values: np.ndarray, **colours: Any) -> Any:

@@ -148,9 +148,7 @@ class MapPlots(ForestPlots):
         else:
             ax, layer = self._regions(table, keys[0], ax, show, colours, graph, lonlat)
         if colorbar:
-            bar = ax.figure.colorbar(layer, ax.inset_axes((1.04, 0.1, 0.04, 0.8)))
-            bar.set_label(fill(label, 34), **AS_TEXT)
-            bar.outline.set_visible(False)  # type: ignore[operator]
+            layers.colour_bar(ax, layer, label)
         return ax
 
     def _places(

@@ -76,10 +76,15 @@ class Picture:
 
         canvas, file = FigureCanvasSVG(figure := Figure(self.size, dpi=150)), io.BytesIO()
         try:
-            self.draw(figure.add_subplot())
+            self.draw(ax := figure.add_subplot())
         except InputError as error:
             return Note(f"A figure is missing here. {error}")
         figure.tight_layout(pad=0.6)  # one pass, where `savefig` with a layout engine makes four
+        if ax.get_aspect() != "auto":  # a wide map leaves room above and below
+            used = ax.get_tightbbox()
+            assert used is not None
+            figure.set_figheight(min(self.size[1], used.height / figure.dpi + 0.25))
+            figure.tight_layout(pad=0.6)
         canvas.print_svg(file, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         return Image(self.caption, base64.b64encode(file.getvalue()).decode(), self.size[0] > PANEL[0])
 

@@ -18,7 +18,7 @@ from jaxsurv.results.report.blocks import MAP, Block, Note, Picture, Table
 MOST_TERMS = 4  # fields, and group terms
 MOST_AVERAGED = 200  # subjects in a standardised curve
 MOST_CHECKED = 5_000  # subjects whose residuals are found
-MOST_SCORED = 20_000  # rows for leave-one-out, which needs them all
+MOST_SCORED = 5_000  # rows for leave-one-out, which needs them all
 MOST_GROUPS = 5_000
 _DRAWS, _CHECKED_DRAWS, _SCORED_DRAWS = 400, 100, 1000
 _GRID = 50
@@ -47,7 +47,7 @@ class Computed:
         """The options of `standardize`, with subjects at even steps through the order of their risk."""
         table, weights = fitted_subjects(self.study)
         options = self.plot._from_entry({"draws": _DRAWS})
-        if len(table) <= MOST_AVERAGED:
+        if len(table) <= 2 * MOST_AVERAGED:
             return options
         order = np.argsort(self._risks()[table.frame.index], kind="stable")
         total = np.cumsum(weights[order])

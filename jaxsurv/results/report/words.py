@@ -42,7 +42,7 @@ def _dynamic(definition: Any) -> list[str]:
         else f"The baseline {hazard} is constant over time."
     ]
     if 1 < count <= 25:
-        lines.append(f"The intervals end at {listing([f'{cut:.5g}' for cut in definition.cuts[1:]], 25)}.")
+        lines.append(f"The intervals end at {listing([f'{cut:.4g}' for cut in definition.cuts[1:]], 25)}.")
     if study.stratum:
         strata = listing([expression.text for expression in formula.strata])
         lines.append(f"Each of the {len(study.stratum.levels):,} strata of {strata} has its own baseline.")
@@ -160,7 +160,7 @@ def run_words(fit: Any) -> list[str]:
     lines = [
         f"{chains:,} chains of {draws:,} draws, by {_SAMPLERS.get(sampling.sampler, sampling.sampler)}, took "
         f"{sum(sampling.seconds.values()):,.1f} s on {sampling.device}. The seed was {sampling.seed}.",
-        f"Over {len(r_hat):,} parameters, the smallest effective sample size is {ess.min():,.0f} (the target "
+        f"The smallest effective sample size of any parameter is {ess.min():,.0f} (the target "
         f"was {sampling.target_ess:,.0f}), and the largest {nested}R-hat is {r_hat.max():.3f}.",
         f"{int(fit.draws.statistics['diverging'].sum()):,} draws diverged.",
     ]
