@@ -113,6 +113,12 @@ def test_a_field_is_high_where_its_draws_are(ax, points):
     assert ax.xaxis.get_major_formatter()(181) == "179°W"
 
 
+def test_a_coordinate_may_have_the_name_of_a_summary(ax):
+    data = shown.patients()[:40].rename(columns={"dose": "mean", "lat": "sd"})
+    shown.drawn(js.Model("Surv(time, status) ~ gp(mean, sd)", data, intervals=1)).plot.field(data, ax)
+    assert_allclose(ax.collections[0].get_offsets(), data[["mean", "sd"]])
+
+
 def test_survival_is_mapped_by_region(ax):
     fit = shown.rich()
     fit.plot.survival_map(1, ax, by="region", draws=20)

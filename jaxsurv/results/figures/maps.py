@@ -12,7 +12,8 @@ from jaxsurv.errors import InputError, check_choice, quoted
 from jaxsurv.results.figures import layers, marks
 from jaxsurv.results.figures.curves import one_estimate
 from jaxsurv.results.figures.forest import ESTIMATE, ForestPlots, forest_size, intervals
-from jaxsurv.results.figures.marks import AS_TEXT, BLUE, GUIDE, MOST_VECTOR_MARKS, number, short
+from jaxsurv.results.figures.marks import BLUE, GUIDE, MOST_VECTOR_MARKS, number, short
+from jaxsurv.results.tables import column_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -121,20 +122,18 @@ class MapPlots(ForestPlots):
             raise InputError("`table` must be a table with rows, such as `fit.field()` gives.")
         check_choice("show", show, list(table.select_dtypes("number")))
         formula, graph = self.fit.definition.formula, self._study.graph
-        terms = [term for term in formula.groups if term.column in table]
-        graph = (
-            graph
-            if polygons is None
-            else graph_from(polygons, None, column=terms[0].column if terms else None)
-        )
-        if polygons is not None and not graph.polygons:
-            raise InputError("`polygons` gives neighbours but no shapes. Give a GeoJSON file.")
-        spatial = formula.field and set(formula.field.coordinates) <= set(table)
+        terms = [term for term in formula.groups if column_name(term.column) in table]
+        if polygons is not None:
+            graph = graph_from(polygons, None, column=terms[0].column if terms else None)
+            if not graph.polygons:
+                raise InputError("`polygons` gives neighbours but no shapes. Give a GeoJSON file.")
+        coordinates = [column_name(name) for name in formula.field.coordinates] if formula.field else []
+        spatial = bool(coordinates) and set(coordinates) <= set(table)
         if not (spatial or terms):
             raise InputError(
                 f"The table has neither the model's coordinates nor its regions: {quoted(table)}."
             )
-        keys = list(formula.field.coordinates) if spatial else [terms[0].column]
+        keys = coordinates if spatial else [column_name(terms[0].column)]
         if table.duplicated(keys).any():
             raise InputError(f"The table has several rows for one {quoted(keys)}. Keep one time and setting.")
         label = label or _SHOWN.get(show, "") + table.attrs.get("quantity", short(show))
@@ -156,9 +155,10 @@ class MapPlots(ForestPlots):
     ) -> tuple["Axes", Any]:
         field = self.fit.definition.formula.field
         names, values = list(field.coordinates), table[show].to_numpy(float)
-        if len(names) == 3 and table.duplicated(names[:2]).any():
+        plane = [column_name(name) for name in names[:2]]
+        if len(names) == 3 and table.duplicated(plane).any():
             raise InputError(f"A map has two dimensions. Give `points` with one `{names[2]}` at each place.")
-        places = table[names[:2]].to_numpy(float)
+        places = table[plane].to_numpy(float)
 
         def planar(xy: np.ndarray) -> np.ndarray:
             return np.c_[layers.unwrapped(xy[:, 0], places[:, 0]), xy[:, 1]] if field.lonlat else xy

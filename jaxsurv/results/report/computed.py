@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsurv.data.roster import Roster
+from jaxsurv.errors import InputError
 from jaxsurv.prediction.populations import fitted_subjects
 from jaxsurv.results.checks import residual_hazard
 from jaxsurv.results.figures.marks import number
@@ -22,6 +23,7 @@ MOST_SCORED = 5_000  # rows for leave-one-out, which needs them all
 MOST_GROUPS = 5_000
 _DRAWS, _CHECKED_DRAWS, _SCORED_DRAWS = 400, 100, 1000
 _GRID = 50
+_PATH_VALUES, _FEWEST_PATHS = 20_000_000, 50  # a draw of the beta process takes a pass over all the rows
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,21 @@ class Computed:
     def study(self) -> Any:
         return self.fit.definition.study
 
+    def _draws(self, wanted: int) -> int:
+        if self.fit.definition.family == "dynamic":
+            return wanted
+        if (affordable := _PATH_VALUES // len(self.study.time)) < _FEWEST_PATHS:
+            raise InputError(
+                f"Above {_PATH_VALUES // _FEWEST_PATHS:,} rows, the beta process's curves take too long "
+                "for a report. `fit.plot` draws them."
+            )
+        return min(wanted, affordable)
+
     @cached_property
     def population(self) -> dict[str, Any]:
         """The options of `standardize`, with subjects at even steps through the order of their risk."""
         table, weights = fitted_subjects(self.study)
-        options = self.plot._from_entry({"draws": _DRAWS})
+        options = self.plot._from_entry({"draws": self._draws(_DRAWS)})
         if len(table) <= 2 * MOST_AVERAGED:
             return options
         order = np.argsort(self._risks()[table.frame.index], kind="stable")
@@ -134,14 +146,15 @@ class Computed:
 
     def checks(self) -> Iterator[Block]:
         plot, roster, subjects, frame = self.plot, Roster(self.study), None, self.study.frame
+        draws = self._draws(_CHECKED_DRAWS)
         if len(roster) > MOST_CHECKED:
             chosen = np.random.default_rng(0).choice(len(roster), MOST_CHECKED, replace=False)
             subjects = roster.index(np.sort(chosen)).to_numpy()
             yield Note(f"These checks use {MOST_CHECKED:,} of the subjects, chosen at random.")
-        curves = self.fit.predictive_check(subjects=subjects, draws=_CHECKED_DRAWS)
+        curves = self.fit.predictive_check(subjects=subjects, draws=draws)
         caption = "The data's own curve should lie in the band of data sets drawn from the fit."
         yield Picture(caption, partial(plot._predictive, curves))
-        residuals = self.fit.residuals(subjects, draws=_CHECKED_DRAWS)
+        residuals = self.fit.residuals(subjects, draws=draws)
         caption = "Cox-Snell residuals should follow the diagonal."
         yield Picture(caption, partial(plot._cox_snell, residual_hazard(residuals)))
         numbers = (name for name in self.study.design.roles if frame[name].dtype != "category")

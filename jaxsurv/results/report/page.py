@@ -72,7 +72,7 @@ def _blocks(part: Callable[[], Iterator[Block]]) -> list[Block]:
         for block in part():
             blocks.append(block)
     except InputError as error:
-        blocks.append(Note(f"The rest of this section is missing. {error}"))
+        blocks.append(Note(f"Part of this section is missing. {error}"))
     return blocks
 
 

@@ -67,7 +67,9 @@ class Recorded:
         if definition.family == "dynamic":
             splined = [name for k in sorted(bases) for name, _ in uses(design.codings[k].expression)]
             yield from self._paths([name for name in plain if name in varying], splined)
-        elif plain and len(definition.study.time) <= MOST_PARTIAL_ROWS:
+        elif (
+            plain and not definition.covariates.intercept and len(definition.study.time) <= MOST_PARTIAL_ROWS
+        ):
             caption = f"The risk along {plain[0]}, beside the partial-likelihood fits of two links."
             yield Picture(caption, lambda ax: plot.relative_risk(plain[0], ax=ax))
             caption = "The two links' residuals. A link that fits follows the diagonal."

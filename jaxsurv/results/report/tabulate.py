@@ -11,7 +11,7 @@ import pandas as pd
 from jaxsurv.results.figures.marks import number, short
 from jaxsurv.results.report.blocks import MOST_TABLE_ROWS, Table
 from jaxsurv.results.report.words import meaning, prior_rows
-from jaxsurv.results.tables import summarise
+from jaxsurv.results.tables import column_name, summarise
 
 INTERVAL = "95% interval"
 FEWEST_NAMED = 5  # subjects in a group whose label is shown: a smaller group may be one person
@@ -98,7 +98,9 @@ def groups(table: pd.DataFrame, column: str) -> Table:
     shown = ranked if len(ranked) <= 30 else pd.concat([ranked[:10], ranked[-10:]])
     rows = [
         [short(level, 60), *found, f"{chance:.2f}"]
-        for level, found, chance in zip(shown[column], estimates(shown), shown["exceedance"], strict=True)
+        for level, found, chance in zip(
+            shown[column_name(column)], estimates(shown), shown["exceedance"], strict=True
+        )
     ]
     which = "each" if len(shown) == len(ranked) else f"the ten highest and ten lowest of {len(ranked):,}, by"
     caption = (
