@@ -1,6 +1,6 @@
 """What each design and term costs, and whether it recovers the truth: python -m benchmarks.designs
 
-Every study has the same subjects and a field, and adds one design or term to the right-censored model.
+Every study has about as many rows and a field, and adds one design or term to the right-censored model.
 """
 
 import argparse
@@ -30,6 +30,7 @@ DESIGNS = {
     "lonlat": ("field", "lonlat"),
     "by": ("field", "by"),
 }
+ROWS_EACH = {"changing": 2.2, "recurrent": studies.SPELLS}  # about, for each subject
 TRUTH = {
     "baseline": 0.0,
     "baseline.walk_sd": 0.8,
@@ -72,7 +73,12 @@ def _recovered(shape: studies.Shape, seed: int, graph: pd.DataFrame | None = Non
 def design(name: str, n: int, seed: int, frailty: bool) -> Row:
     features = (*DESIGNS[name], *["frailty"] * frailty)
     sites = min(n // 5, 1000)
-    return _recovered(studies.Shape(features, n, 20, sites, hospitals=n // 25, regions=sites), seed)
+    return _recovered(
+        studies.Shape(
+            features, round(n / ROWS_EACH.get(name, 1)), 20, sites, hospitals=n // 25, regions=sites
+        ),
+        seed,
+    )
 
 
 def counties(folder: str, n: int, seed: int) -> Row:
@@ -92,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     others = [name for name in DESIGNS if name != REFERENCE]
     parser.add_argument("--only", nargs="*", choices=others, default=others, help="none skips the designs")
-    parser.add_argument("--n", type=float, default=5000, help="subjects in each study")
+    parser.add_argument("--n", type=float, default=5000, help="rows in each study")
     parser.add_argument("--frailty", action="store_true", help="add frailty() to every study")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--counties", type=Path, help="the folder of us_counties_{nodes,edges}.csv")
