@@ -70,7 +70,7 @@ class Joint(eqx.Module):
             terms=random_terms(definition, copies),
             ticks=definition.ticks,
             first=FirstValues.of(definition.first_priors, definition.stated_first_values(to_design)),
-            correlation=evolution and CorrelationPrior.of(evolution, paths),
+            correlation=CorrelationPrior.of(evolution, paths) if evolution else None,
             hyperpriors=tuple(priors.hypers.values()),
             walk_of_path=tuple(map(hypers.index, definition.walk_names)) if definition.intervals > 1 else (),
             wishart=evolution if priors.wishart else None,

@@ -42,7 +42,7 @@ class Copies(NamedTuple):
         labels = [each.codes for each in (study.stratum, *study.groups.values()) if each is not None]
         columns = [study.time, study.event, study.left, study.x, study.coordinates, study.offset]
         columns += [study.background, *study.by.values(), *labels]
-        if study.subject is None:
+        if study.subject_labels is None:
             columns.append(study.start)
         else:
             columns.append(np.argsort(np.argsort(study.subject_labels))[study.subject])
@@ -81,7 +81,7 @@ class Observed(eqx.Module):
 
         time, event, centred = study.time[row], study.event[row], study.x[row] - definition.scaling.mean
         left, background, interval = taken(study.left, time), taken(study.background), interval_of(time, cuts)
-        stratum = taken(study.stratum and study.stratum.codes, 0)
+        stratum = taken(study.stratum.codes if study.stratum else None, 0)
         closes, closing = event & ((left < time) | (background > 0)), None
         if len(rows := np.flatnonzero(closes)):
             width = (time - left)[rows]
@@ -114,5 +114,6 @@ class Observed(eqx.Module):
         if self.closing:
             rows, exposure, ending = self.closing
             gap = -log_likelihood(paths, shift[rows], self.x[rows], exposure, self.interval[rows], 0.0)
-            by_row = by_row.at[rows].add(log_outcome(jnp.zeros(()), -jnp.inf, None, ending, jnp.log(gap)))
+            none = jnp.zeros(())  # events or hazard before the ending, which `by_row` has
+            by_row = by_row.at[rows].add(log_outcome(none, jnp.log(none), None, ending, jnp.log(gap)))
         return jnp.zeros(self.subjects).at[self.copies.subject].add(self.copies.weight * by_row)
