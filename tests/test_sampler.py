@@ -134,7 +134,7 @@ def test_a_bent_frame_straightens_a_banana_and_can_be_inverted():
         y, window = frame.whiten(points), Window.empty(frame)
         slopes = np.einsum("np,npy->ny", gradients, jacobians_of(frame, y))
         for part in zip(np.split(y, 40), np.split(slopes, 40), strict=True):
-            window = window.add(frame, *part)
+            window = window.joined(jax.device_get(Window.of_draw(frame, *part)))
         frame = window.refit(frame)[0]
 
     assert frame.bend.any()

@@ -96,9 +96,10 @@ class HMC:
 
     def warm_up(self) -> None:
         """One draw of warm-up."""
-        acceptance, state = self.plan.fetch((self._move()[0].acceptance, self.state))
-        tuning, acceptance = self.tuning, np.nan_to_num(acceptance)
-        self.window = self.window.add(self.frame, state.position, state.logdensity_grad)
+        outcome = self._move()[0]
+        draw = self.plan.jit(Window.of_draw)(self._placed, self.state.position, self.state.logdensity_grad)
+        acceptance, draw = self.plan.fetch((outcome.acceptance, draw))
+        tuning, acceptance, self.window = self.tuning, np.nan_to_num(acceptance), self.window.joined(draw)
         self.accepted = self.accepted + acceptance
         target = ACCEPTANCE_TARGETS[tuning.caution]
         error = np.clip((acceptance.mean() - target) / np.sqrt(1 - target), -1.5, 1)
@@ -106,7 +107,7 @@ class HMC:
         step_size = float(np.clip(tuning.step_size * np.exp(gain * error), 1e-4, _LONGEST_STEP))
         self.tuning = tuning._replace(age=tuning.age + 1, step_size=step_size)
         if self.tuning.age >= _WINDOWS[tuning.window] * tuning.stretch:
-            self._close_window(state.position)
+            self._close_window(self.plan.fetch(self.state.position))
 
     def _close_window(self, positions: np.ndarray) -> None:
         tuning, frame, positions = self.tuning, self.frame, positions.copy()

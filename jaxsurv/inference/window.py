@@ -4,8 +4,9 @@ In a Gaussian posterior the gradient cancels the draws' own noise, so far fewer 
 covariance alone.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
@@ -16,18 +17,23 @@ _MOST_CHAINS = 64
 
 
 class Window(NamedTuple):
-    dense: np.ndarray  # (draw, [position, gradient], dense coordinate)
-    sums: np.ndarray  # ([position, gradient], size)
-    squares: np.ndarray
+    dense: Any  # (draw, [position, gradient], dense coordinate)
+    sums: Any  # ([position, gradient], size)
+    squares: Any
 
     @classmethod
     def empty(cls, frame: Frame) -> "Window":
         return cls(np.zeros((0, 2, len(frame.dense))), *np.zeros((2, 2, len(frame.shift))))
 
-    def add(self, frame: Frame, positions: np.ndarray, gradients: np.ndarray) -> "Window":
-        both = np.stack([a[:: -(-len(a) // _MOST_CHAINS)] for a in (positions, gradients)], axis=1)
-        dense = np.concatenate([self.dense, both[:, :, frame.dense]])
-        return Window(dense, self.sums + both.sum(0), self.squares + np.einsum("cps,cps->ps", both, both))
+    @staticmethod
+    def of_draw(frame: Frame, positions: Any, gradients: Any) -> "Window":
+        """One draw of every chain. It is compiled, so that only this much leaves the device."""
+        both = jnp.stack([a[:: -(-len(a) // _MOST_CHAINS)] for a in (positions, gradients)], axis=1)
+        return Window(both[:, :, frame.dense], both.sum(0), jnp.sum(both**2, axis=0))
+
+    def joined(self, other: "Window") -> "Window":
+        dense = np.concatenate([self.dense, other.dense])
+        return Window(dense, self.sums + other.sums, self.squares + other.squares)
 
     def refit(self, frame: Frame) -> tuple[Frame, float]:
         """The frame in which draws and gradients have the same covariance, and the widest sd in it."""
