@@ -107,13 +107,16 @@ class Dissected(eqx.Module):
             pull = mean * (prior / sd**2 + data) + newton_step(evidence.slope(sums) - evidence.sums.slope)
             return np.stack([np.log(data * scale**2), pull * scale])
 
-        numbers = (normals * scale, sizes == 1, widened, widening / sd**2)
         basis = cls(
-            StagedRoot.of(root, scale, dtype),
-            component,
-            *(array.astype(dtype) for array in numbers),
-            edges,
-            *(array.astype(dtype) for array in (edge_weights, data / total * scale**2)),
+            root=StagedRoot.of(root, scale, dtype),
+            component=component,
+            normals=(normals * scale).astype(dtype),
+            islands=(sizes == 1).astype(dtype),
+            widened=widened.astype(dtype),
+            widening=(widening / sd**2).astype(dtype),
+            edges=edges,
+            edge_weights=edge_weights.astype(dtype),
+            fitted_information=(data / total * scale**2).astype(dtype),
         )
         return Fitted(basis, centring, np.zeros(size), np.zeros((size, 0)))
 

@@ -121,7 +121,9 @@ class Layer(eqx.Module):
             (change(log_hypers, log_stretch) for change in self.dilutions), self.centring
         )
         sd = bounded_sd(self.scale.log_sd(log_hypers) - log_stretch)
-        return self.basis(sd, standard, jnp.exp(log_information), pull, self.shear and self.shear(coarser))
+        return self.basis(
+            sd, standard, jnp.exp(log_information), pull, self.shear(coarser) if self.shear else None
+        )
 
 
 class Layers(eqx.Module):

@@ -1,4 +1,7 @@
-"""What the engine asks of a random term. A new kind of term implements these two protocols."""
+"""What the engine asks of a random term. A new kind of term implements these two protocols.
+
+Shared and areal terms are sampled together instead, as the layers of `blocks.layers`.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol

@@ -19,6 +19,7 @@ from jaxsurv.blocks.walk import FirstValues, Walks
 from jaxsurv.dynamic.cohort import Cohort
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.follow_up import crude_log_rates
+from jaxsurv.dynamic.groups import Grouping
 from jaxsurv.dynamic.layout import Layout
 from jaxsurv.dynamic.random_terms import RandomTerms, RowExpansion
 from jaxsurv.dynamic.target import Coordinates, Likelihood, Posterior, Values
@@ -60,7 +61,9 @@ class Mode:
 class Setup:
     """One model with one set of random terms."""
 
-    def __init__(self, definition: Definition, cohort: Cohort, terms: Sequence[Term], plan: Plan) -> None:
+    def __init__(
+        self, definition: Definition, cohort: Cohort, terms: Sequence[Term | Grouping], plan: Plan
+    ) -> None:
         self.definition, self.cohort, self.terms, self.plan = definition, cohort, terms, plan
         self.hypers = list(definition.priors.hypers)
         self.scores = Scores.of(list(definition.priors.hypers.values()))
