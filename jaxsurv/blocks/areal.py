@@ -16,7 +16,7 @@ from scipy import sparse
 from jaxsurv.blocks.groups import Evidence, Fitted, Sums
 from jaxsurv.numerics.dissection import SparseRoot
 from jaxsurv.numerics.icar import Icar
-from jaxsurv.numerics.staged_solve import _take as take
+from jaxsurv.numerics.staged_solve import take
 
 _PROBES = 48
 _RIDGE = 0.1  # a prior precision on each component's mean, for those without data; the constraint removes it

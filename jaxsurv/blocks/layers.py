@@ -18,7 +18,7 @@ from scipy import sparse
 from jaxsurv.blocks.centring import bounded_sd
 from jaxsurv.numerics.polynomials import chebyshev_basis
 from jaxsurv.numerics.span import Span
-from jaxsurv.numerics.staged_solve import _take as take
+from jaxsurv.numerics.staged_solve import take
 
 _SPARSE_COST = 16  # of an entry of a sparse matrix, over that of a dense one
 

@@ -42,7 +42,7 @@ class Schedule(eqx.Module):
         return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, self.width)])
 
 
-def _take(values: Array, index: Array) -> Array:
+def take(values: Array, index: Array) -> Array:
     return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -68,7 +68,7 @@ def _forward(
     shrink, offset = schedule.padded(shrink), schedule.padded(offset)
 
     def step(state: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
-        at_parents = _take(state[0], window(schedule.parents, start))
+        at_parents = take(state[0], window(schedule.parents, start))
         # Unrolled, so that XLA makes one loop of each.
         m, t = (reduce(jnp.add, window(each, start) * at_parents) for each in (weights, fixed))
         x = t + window(shrink, start) * (m - t) + window(offset, start)
@@ -92,7 +92,7 @@ def _backward(saved: Any, cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
         return at_parents.add(shares, mode="promise_in_bounds", wrap_negative_indices=False), None
 
     on_x = jax.lax.scan(step, jnp.zeros_like(x), (schedule.starts, schedule.lengths), reverse=True)[0]
-    on_basis = jnp.tensordot(series, (on_m + shrink * on_x) * _take(x, schedule.parents), 2)
+    on_basis = jnp.tensordot(series, (on_m + shrink * on_x) * take(x, schedule.parents), 2)
     return None, None, None, on_basis, (on_x * gap)[:places], on_x[:places]
 
 
