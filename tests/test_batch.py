@@ -81,5 +81,5 @@ def test_a_config_that_cannot_be_split_does_not_stop_the_others(tmp_path):
     }
     tasks = list(batch._tasks(configs, "site", tmp_path))
     assert [task.name for task in tasks] == ["good: site = a", "good: site = b", "by_in_formula", "mistyped"]
-    assert "is in the formula" in batch._fit(tasks[2])["message"]
+    assert "is in the model" in batch._fit(tasks[2])["message"]
     assert "no column `dose`" in batch._fit(tasks[3])["message"]

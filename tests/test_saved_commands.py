@@ -132,7 +132,7 @@ def test_help_and_input_errors_load_no_jax(saved):
     code = """
 import sys
 from jaxsurv.cli import main
-for line in ["predict --help", "predict plain patients.csv --given -1", "compare plain new.csv", "report no"]:
+for line in ["predict --help", "predict plain plain/fit.nc", "compare plain new.csv", "report no"]:
     sys.argv[1:] = line.split()
     try:
         main()

@@ -8,7 +8,7 @@ from jaxsurv.draws import flat_names
 from jaxsurv.errors import InputError, nearest, quoted
 from jaxsurv.results.figures import marks
 from jaxsurv.results.figures.canvas import Canvas
-from jaxsurv.results.figures.marks import COLOURS, GUIDE, short
+from jaxsurv.results.figures.marks import COLOURS, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +44,7 @@ class ChainPlots(Canvas):
         """
         name, draws = self._chains(name)
         ordered = np.sort(draws, axis=None)
-        ranks = sum(np.searchsorted(ordered, draws, side) for side in ("left", "right")) / 2  # type: ignore[call-overload]
+        ranks = (np.searchsorted(ordered, draws) + np.searchsorted(ordered, draws, "right")) / 2
         groups = np.array_split(np.arange(len(draws)), min(len(draws), len(COLOURS)))
         edges = np.linspace(0, draws.size, _RANK_BINS + 1)
         heights = np.array([np.histogram(ranks[group], edges)[0] / ranks[group].size for group in groups])
@@ -52,7 +52,7 @@ class ChainPlots(Canvas):
         ax = self._axes(ax, f"rank of {short(name)} among all draws", "chain")
         for k, (height, colour) in enumerate(zip(heights, COLOURS, strict=False)):
             ax.stairs(k + scale * height, edges, baseline=k, fill=True, color=colour, alpha=0.75)
-            ax.axhline(k + scale / _RANK_BINS, **GUIDE | {"color": "black"})
+            ax.axhline(k + scale / _RANK_BINS, color="black", linestyle=":", linewidth=1)
         labels = [f"{g[0] + 1}" + (f" to {g[-1] + 1}" if len(g) > 1 else "") for g in groups]
         ax.set_yticks(np.arange(len(groups)) + scale / _RANK_BINS / 2, labels)
         ax.set(xlim=(0, draws.size), ylim=(0, len(groups)))

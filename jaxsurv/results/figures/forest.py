@@ -87,7 +87,7 @@ class ForestPlots(Canvas):
         steps = per if isinstance(per, Mapping) else dict.fromkeys(names, per) if per is not None else {}
         for name in (*names, *steps):
             check_choice("names", name, known)
-        if not all(isinstance(step, Real) and 0 < step < np.inf for step in steps.values()):
+        if not all(isinstance(step, Real) and 0 < float(step) < np.inf for step in steps.values()):
             raise InputError('`per` must be a positive number, or map names to them, as in {"age": 10}.')
         if not len(names):
             raise InputError("`names` is empty.")

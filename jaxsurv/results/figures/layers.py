@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxsurv.errors import InputError
 from jaxsurv.results.figures.marks import AS_TEXT, MOST_VECTOR_MARKS
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def unwrapped(longitudes: np.ndarray, among: np.ndarray) -> np.ndarray:
     return (longitudes - seam) % 360 + seam
 
 
-def as_globe(ax: "Axes") -> None:
+def _as_globe(ax: "Axes") -> None:
     """A km east is as long as a km north at the map's middle, and ticks are degrees with a compass letter."""
 
     def degrees(letters: str) -> Any:
@@ -81,7 +82,8 @@ def cells(ax: "Axes", places: np.ndarray, size: Sequence[float], values: np.ndar
 def points(ax: "Axes", places: np.ndarray, values: np.ndarray, **colours: Any) -> Any:
     few = len(places) <= MOST_VECTOR_MARKS
     area = np.clip(15_000 / len(places), 1, 50)
-    return ax.scatter(*places.T, area, values, edgecolors="0.4", lw=0.25 * few, rasterized=not few, **colours)
+    x, y = places.T
+    return ax.scatter(x, y, area, values, edgecolors="0.4", lw=0.25 * few, rasterized=not few, **colours)
 
 
 def polygons(ax: "Axes", regions: Sequence[Rings], values: np.ndarray | None = None, **colours: Any) -> Any:
@@ -116,3 +118,33 @@ def rings_of(geometry: Mapping[str, Any]) -> list[np.ndarray]:
             anticlockwise = x[:-1] @ y[1:] > y[:-1] @ x[1:]
             rings.append(ring if anticlockwise == (k == 0) else ring[::-1])
     return rings
+
+
+def scale(values: np.ndarray, show: str, centre: float | None, cmap: Any, limits: Any) -> dict[str, Any]:
+    """ColorBrewer's diverging scales and Matplotlib's uniform ones, all safe for colour-blind readers."""
+    from matplotlib.colors import Normalize
+
+    known = values[np.isfinite(values)]
+    if not len(known):
+        raise InputError(f"`{show}` has no finite value to map.")
+    if show == "exceedance":
+        default, ends = "PuOr_r", (0.0, 1.0)
+    elif centre is None or show == "sd" or not known.min() <= centre <= known.max():
+        default, ends = "cividis" if show == "sd" else "viridis", (known.min(), known.max())
+    else:
+        reach = np.abs(known - centre).max()
+        default, ends = "RdBu_r", (centre - reach, centre + reach)
+    if limits is not None and not (np.shape(limits) == (2,) and limits[0] < limits[1]):
+        raise InputError("`limits` must be two numbers, the smaller first.")
+    return {"cmap": cmap or default, "norm": Normalize(*(ends if limits is None else limits))}
+
+
+def frame(ax: "Axes", lonlat: bool) -> None:
+    ax.margins(0.02)
+    ax.autoscale()
+    ax.locator_params(nbins=5)
+    if lonlat:
+        _as_globe(ax)
+    else:
+        ax.set_aspect("equal")
+        ax.ticklabel_format(style="plain", useOffset=False)

@@ -141,7 +141,7 @@ class MapPlots(ForestPlots):
         if (len(keys) == 1 and spatial) or not (spatial or has_shapes):
             draw = self._along_line if spatial else self._ranked
             return draw(table, keys[0], ax, show, label, centre)
-        colours = _colours(table[show].to_numpy(float), show, centre, cmap, limits)
+        colours = layers.scale(table[show].to_numpy(float), show, centre, cmap, limits)
         if spatial:
             ax, layer = self._places(table, ax, show, colours, sites, graph if polygons is not None else None)
         else:
@@ -175,7 +175,7 @@ class MapPlots(ForestPlots):
             x, y = planar(self._study.frame[names[:2]].drop_duplicates().to_numpy(float)).T
             size = float(np.clip(60 / np.sqrt(len(x)), 0.5, 4))
             ax.plot(x, y, "k.", markersize=size, mew=0, alpha=0.6, rasterized=len(x) > MOST_VECTOR_MARKS)
-        _framed(ax, field.lonlat)
+        layers.frame(ax, field.lonlat)
         return ax, layer
 
     def _regions(
@@ -197,7 +197,7 @@ class MapPlots(ForestPlots):
                 ring[:, 0] = longitudes
         ax = self._axes(ax, "", "", MAP_SIZE)
         layer = layers.polygons(ax, regions, values, **colours)
-        _framed(ax, bool(lonlat))
+        layers.frame(ax, bool(lonlat))
         ax.set_axis_off()  # a file of polygons does not say what its coordinates are
         return ax, layer
 
@@ -233,33 +233,3 @@ class MapPlots(ForestPlots):
 
 def _taken(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name) for name in _STYLE if name in options}
-
-
-def _colours(values: np.ndarray, show: str, centre: float | None, cmap: Any, limits: Any) -> dict[str, Any]:
-    """ColorBrewer's diverging scales and Matplotlib's uniform ones, all safe for colour-blind readers."""
-    from matplotlib.colors import Normalize
-
-    known = values[np.isfinite(values)]
-    if not len(known):
-        raise InputError(f"`{show}` has no finite value to map.")
-    if show == "exceedance":
-        default, ends = "PuOr_r", (0.0, 1.0)
-    elif centre is None or show == "sd":
-        default, ends = "cividis" if show == "sd" else "viridis", (known.min(), known.max())
-    else:
-        reach = np.abs(known - centre).max()
-        default, ends = "RdBu_r", (centre - reach, centre + reach)
-    if limits is not None and not (np.shape(limits) == (2,) and limits[0] < limits[1]):
-        raise InputError("`limits` must be two numbers, the smaller first.")
-    return {"cmap": cmap or default, "norm": Normalize(*(ends if limits is None else limits))}
-
-
-def _framed(ax: "Axes", lonlat: bool) -> None:
-    ax.margins(0.02)
-    ax.autoscale()
-    ax.locator_params(nbins=5)
-    if lonlat:
-        layers.as_globe(ax)
-    else:
-        ax.set_aspect("equal")
-        ax.ticklabel_format(style="plain", useOffset=False)

@@ -54,7 +54,7 @@ def rug(ax: "Axes", values: np.ndarray) -> None:
 
 def with_legend(ax: "Axes", **options: Any) -> "Axes":
     """Labels that start with an underscore are shown too, which Matplotlib would take as hidden."""
-    artists = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
+    artists: list[Any] = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
     handles = [
         a for a in artists if not re.fullmatch(r"|_child\d+|_container\d+|_nolegend_", str(a.get_label()))
     ]
