@@ -36,8 +36,8 @@ class Computed:
         return {
             "Checks": self.checks,
             "Places": self.places,
-            "Groups": self.groups,
             "Survival": self.survival,
+            "Groups": self.groups,
         }
 
     @property
@@ -139,8 +139,7 @@ class Computed:
         yield Picture(f"The probability that {what} is above 0.", partial(draw, show="exceedance"), MAP)
 
     def _survival_map(self, by: str) -> Picture:
-        options = self.population | {"draws": _CHECKED_DRAWS * 2}  # only the mean is shown
-        table = self.fit.standardize(self.plot._round_times([0.5]), by=by, grid=_GRID, **options)
+        table = self.fit.standardize(self.plot._round_times([0.5]), by=by, grid=_GRID, **self.population)
         caption = f"Survival, averaged over {self.averaged}, if they were all in one {by}."
         return Picture(caption, partial(self.plot._average_map, table), MAP)
 
