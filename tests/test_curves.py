@@ -198,6 +198,18 @@ def test_late_entrants_have_the_fitted_frailty_at_entry_and_relative_survival_is
     assert table.attrs["quantity"] == "net survival"
 
 
+def test_no_hazard_is_summed_before_anyone_is_at_risk():
+    data = invented.subjects().assign(start=60.0, time=lambda rows: rows["time"] + 60)
+    options = {"outcome": "Surv(start, time, status)", "intervals": [0, 62, 64]}
+    fit = invented.fit("1", data, fixed={"baseline": np.log(0.5)}, **options)
+    times = np.array([30, 61, 63.5])
+    alive = np.exp(-0.5 * (times - 60).clip(0))
+    assert_allclose(fit.survival(times=times)["mean"], alive, rtol=1e-5)
+    assert_allclose(fit.standardize(times)["mean"], alive, rtol=1e-5)
+    assert_allclose(fit.rmst(times=times, given=10)["mean"], [20, 50, 50] + 2 * (1 - alive), rtol=1e-5)
+    assert_allclose(fit.quantile()["mean"], 60 + 2 * np.log(2), rtol=1e-5)
+
+
 @settings(max_examples=10)
 @given(st.lists(st.integers(0, 199), min_size=1, max_size=80), st.permutations([0.1, 1.0, 3.9]))
 def test_a_row_does_not_depend_on_the_others(rows, times):

@@ -14,6 +14,12 @@ MOST_TIMES = 5000
 MOST_PATH_VALUES = 1 << 28
 
 
+def first_entry(definition: Definition) -> float:
+    """No one was at risk before it, so curves are for those alive then."""
+    start = definition.study.start
+    return 0.0 if start is None else float(start.min())
+
+
 def segments_of(definition: Definition, kept: Kept, seed: int, request: Request, entry: float) -> Segments:
     """Times are in units of the last cut, and effects are those of standardised columns."""
     if len(request.at) > MOST_TIMES:
@@ -28,8 +34,10 @@ def segments_of(definition: Definition, kept: Kept, seed: int, request: Request,
     if len(edges) * len(kept) * len(definition.path_names) > MOST_PATH_VALUES:
         raise InputError(f"{len(kept):,} `draws` of this model's paths are too many at once. Ask for fewer.")
 
+    opens = edges[:-1].clip(first_entry(definition))
+
     def spent(start: float, ends: np.ndarray) -> np.ndarray:
-        return (np.minimum(ends[:, None], edges[1:]) - np.maximum(start, edges[:-1])).clip(0) / unit
+        return (np.minimum(ends[:, None], edges[1:]) - np.maximum(start, opens)).clip(0) / unit
 
     paths = np.stack(
         [path_draws(definition, kept.parameters, seed, name, edges[1:]).T for name in definition.path_names],

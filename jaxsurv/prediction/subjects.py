@@ -19,7 +19,7 @@ from jaxsurv.numerics.marginal_survival import Marginal
 from jaxsurv.prediction.curves import curves
 from jaxsurv.prediction.kriging import Drawn
 from jaxsurv.prediction.request import Request
-from jaxsurv.prediction.segments import segments_of
+from jaxsurv.prediction.segments import first_entry, segments_of
 from jaxsurv.prediction.standardize import Blocks
 from jaxsurv.prediction.terms import FieldEffect, GroupEffect
 
@@ -82,6 +82,7 @@ class Subjects:
         entry = request.given if thinned.late_entry else 0.0
         entry = request.given if not self.averaged else entry if request.entry is None else request.entry
         segments = segments_of(definition, kept, thinned.seed, request, entry)
+        self.start = max(request.given, first_entry(definition))
         widest = max(len(segments.widths), len(segments.after), len(request.at))
         self.size = 2 ** int(np.log2(np.clip(_VALUES_AT_ONCE // (len(kept) * widest), 1, _MOST_ROWS)))
         self.segments = jax.device_put(segments)
@@ -148,12 +149,11 @@ class Subjects:
         return shift.astype(np.float32)
 
     def _in_units(self, rows: np.ndarray, found: jax.Array) -> tuple[np.ndarray, np.ndarray]:
-        values, request, unit = (
-            np.moveaxis(np.asarray(found), 2, 0)[: len(rows)],
-            self.request,
-            float(self.definition.cuts[-1]),
-        )
+        values = np.moveaxis(np.asarray(found), 2, 0)[: len(rows)]
+        request, unit = self.request, float(self.definition.cuts[-1])
         if request.quantity == "quantile":
-            return rows, values.astype(float) * unit + request.given
-        scale = {"hazard": 1 / unit, "rmst": unit}.get(request.quantity)
-        return rows, values if scale is None else values * scale
+            return rows, values.astype(float) * unit + self.start
+        if request.quantity == "rmst":
+            certain = request.at.clip(max=self.start) - request.given
+            return rows, values * unit + certain.astype(np.float32)[:, None]
+        return rows, values / unit if request.quantity == "hazard" else values
