@@ -8,33 +8,56 @@ fall is convex, so for any point on either side a flat top with exponential tail
 import numpy as np
 from scipy import special
 
+_AT_ONCE = 1 << 13  # values, which then stay in the cache
+
 
 def draw_frailty(
     events: np.ndarray, log_hazard: np.ndarray, variance: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
     """One draw for each entry of the broadcast arguments. `log_hazard` is log H, and may be -inf."""
-    shape = np.broadcast_shapes(events.shape, log_hazard.shape, variance.shape)
-    v = np.broadcast_to(np.maximum(variance, 1e-100), shape)
-    w = special.wrightomega(np.log(v) + log_hazard + events * v).clip(1e-300)
-    peak, v, w = (events * v - w).ravel(), v.ravel(), w.ravel()
+    arguments = np.broadcast_arrays(events, log_hazard, np.maximum(variance, 1e-100))
+    flat = [a.ravel() for a in arguments]
+    envelopes = np.empty((10, len(flat[0])))
+    for part in _parts(len(flat[0])):
+        envelopes[:, part] = _envelope(*(a[part] for a in flat))
+    drawn, pending = np.full(len(flat[0]), np.nan), np.flatnonzero(np.isfinite(envelopes[-1]))
+    while count := len(pending):
+        chances = [draw(count) for draw in 2 * (random.random, random.standard_exponential)]
+        for part in _parts(count):
+            some = pending[part]
+            drawn[some] = _propose(envelopes.take(some, axis=1), *(a[part] for a in chances))
+        pending = pending[np.isnan(drawn[pending])]
+    return drawn.reshape(arguments[0].shape)
 
+
+def _parts(count: int) -> list[slice]:
+    return [slice(start, start + _AT_ONCE) for start in range(0, count, _AT_ONCE)]
+
+
+def _envelope(events: np.ndarray, log_hazard: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The peak, w and v; the flat top's two ends and the falls there; then the three pieces' running mass."""
+    w = special.wrightomega(np.log(v) + log_hazard + events * v).clip(1e-300)
     # Where the fall is near 1, about half of all proposals or more are accepted.
     width = np.sqrt(2 * v / (1 + w))
-    ends = np.stack([-width, np.minimum(width, np.logaddexp(2, np.log(2 * v) - np.log(w)))])
+    ends = np.stack([-width, np.minimum(width, np.log(np.exp(2) + 2 * v / w))])
     for _ in range(3):
-        ends -= (_fall(ends, w, v) - 1) * v / (ends + w * np.expm1(ends))
+        grown = w * np.expm1(ends)
+        ends -= (ends * (ends / 2 - w) + grown - v) / (ends + grown)
     falls = _fall(ends, w, v)
-    masses = np.cumsum(np.vstack([np.abs(ends) * np.exp(-falls) / falls, ends[1] - ends[0]]), axis=0)
+    left, right = np.abs(ends) * np.exp(-falls) / falls
+    return events * v - w, w, v, *ends, *falls, left, left + right, left + right + (ends[1] - ends[0])
 
-    distance, pending = np.full(len(peak), np.nan), np.flatnonzero(np.isfinite(masses[2]))
-    while len(pending):
-        piece = np.sum(random.random(len(pending)) * masses[2, pending] > masses[:2, pending], axis=0)
-        end, fall = ends[piece % 2, pending], falls[piece % 2, pending]
-        envelope = np.where(piece < 2, fall + random.exponential(size=len(pending)), 0)
-        t = np.where(piece < 2, end * envelope / fall, random.uniform(*ends[:, pending]))
-        accepted = _fall(t, w[pending], v[pending]) - envelope < random.exponential(size=len(pending))
-        distance[pending[accepted]], pending = t[accepted], pending[~accepted]
-    return (peak + distance).reshape(shape)
+
+def _propose(
+    envelope: np.ndarray, piece: np.ndarray, depth: np.ndarray, along: np.ndarray, slack: np.ndarray
+) -> np.ndarray:
+    """A draw, or NaN where it is rejected, from two pairs of a uniform and an exponential."""
+    peak, w, v, low, high, low_fall, high_fall, left, tails, total = envelope
+    on_left, in_tail = piece * total <= left, piece * total <= tails
+    end, fall = np.where(on_left, low, high), np.where(on_left, low_fall, high_fall)
+    height = (fall + depth) * in_tail
+    t = np.where(in_tail, end * height / fall, low + (high - low) * along)
+    return np.where(_fall(t, w, v) - height < slack, peak + t, np.nan)
 
 
 def draw_frailty_in_window(
