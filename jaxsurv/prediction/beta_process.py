@@ -13,6 +13,7 @@ from jaxsurv.beta_process.paths import Path, Paths
 from jaxsurv.data.table import Table
 from jaxsurv.draws import Draws
 from jaxsurv.errors import InputError
+from jaxsurv.numerics.pieces import pieces
 from jaxsurv.prediction.request import Request
 
 _VALUES_AT_ONCE = 1 << 23
@@ -87,8 +88,7 @@ class BetaPredictor:
 
 
 def _blocks(count: int, values_each: int) -> list[np.ndarray]:
-    step = int(np.clip(_VALUES_AT_ONCE // values_each, 1, _SUBJECTS_AT_ONCE))
-    return np.split(np.arange(count), range(step, count, step))
+    return pieces(np.arange(count), min(_VALUES_AT_ONCE // values_each, _SUBJECTS_AT_ONCE))
 
 
 def _curve(path: Path, risks: Risks, request: Request) -> np.ndarray:

@@ -9,6 +9,7 @@ from jaxsurv.data.predictors import Predictors, read_coordinates
 from jaxsurv.data.table import Table
 from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
+from jaxsurv.numerics.pieces import pieces
 from jaxsurv.prediction.kriging import Drawn
 from jaxsurv.prediction.request import Request
 from jaxsurv.prediction.standardize import Blocks
@@ -44,8 +45,7 @@ class DynamicPredictor:
             request = replace(request, joint=bool((pair[0].coordinates != pair[1].coordinates).any()))
         drawn = self._drawn(places, request)
         above, below = (Subjects(self.thinned(request.draws), rows, request, drawn, ()) for rows in pair)
-        step = max(1, _RATIOS_AT_ONCE // (len(request.at) * request.draws))
-        for some in np.split(np.arange(len(new)), range(step, len(new), step)):
+        for some in pieces(np.arange(len(new)), _RATIOS_AT_ONCE // (len(request.at) * request.draws)):
             yield some, above.whole(some) / below.whole(some)
 
     def shifts(self, table: Table, terms: Collection[str], request: Request) -> np.ndarray:
@@ -65,8 +65,7 @@ class DynamicPredictor:
             at = thinned.fields[name].drawn(keys, joint)
         else:
             keys, at = thinned.groups[name].codes(table), thinned.groups[name].at
-        step = max(1, SHIFTS_AT_ONCE // len(thinned.kept))
-        for rows in np.split(np.arange(len(keys)), range(step, len(keys), step)):
+        for rows in pieces(np.arange(len(keys)), SHIFTS_AT_ONCE // len(thinned.kept)):
             yield rows, at(keys[rows])
 
     def _encode(self, table: Table) -> Predictors:

@@ -13,6 +13,7 @@ from scipy.fft import dct
 from jaxsurv.data.evaluate import as_factor
 from jaxsurv.data.labels import join
 from jaxsurv.data.table import Table
+from jaxsurv.numerics.pieces import pieces
 from jaxsurv.prediction.dynamic import DynamicPredictor
 from jaxsurv.prediction.new import Columns
 from jaxsurv.prediction.request import Request
@@ -48,9 +49,8 @@ def moved_averages(
         shifts = predictor.shifts(Table(by.iloc[start : start + step]), terms, request)
         centre, half = (shifts.max(0) + shifts.min(0)) / 2, np.ptp(shifts, axis=0) / 2 + 1e-6
         series, largest = _series(predictor, population, terms, centre, half, request)
-        size = max(1, _VALUES_AT_ONCE // series[0].size)
-        for first in range(0, len(shifts), size):
-            place = ((shifts[first : first + size] - centre) / half)[:, None, None]
+        for some in pieces(shifts, _VALUES_AT_ONCE // series[0].size):
+            place = ((some - centre) / half)[:, None, None]
             yield np.polynomial.chebyshev.chebval(place, series, tensor=False).clip(0, largest)
 
 

@@ -16,6 +16,7 @@ from jaxsurv.draws import Draws
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.kept import Kept
 from jaxsurv.numerics.marginal_survival import Marginal
+from jaxsurv.numerics.pieces import pieces
 from jaxsurv.prediction.curves import curves
 from jaxsurv.prediction.kriging import Drawn
 from jaxsurv.prediction.request import Request
@@ -95,7 +96,7 @@ class Subjects:
         scaling, varying = self.definition.scaling, self.definition.varying
         step = self.size * max(1, SHIFTS_AT_ONCE // (self.size * len(self.level)))
         for alike, frailty in self._by_variance(np.arange(len(self.rows.x)) if among is None else among):
-            for block in np.split(alike, range(step, len(alike), step)):
+            for block in pieces(alike, step):
                 centred = self.rows.x[block] - scaling.mean
                 shift = self._shift(block, centred[:, ~varying], moved)
                 x = (centred / scaling.sd)[:, varying].astype(np.float32)

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxsurv.beta_process.conjugate import exact_moments
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.errors import InputError
+from jaxsurv.numerics.pieces import pieces
 from jaxsurv.prediction.beta_process import BetaPredictor
 from jaxsurv.prediction.request import DRAWS, Options, Request
 from jaxsurv.results import tables
@@ -72,7 +73,7 @@ class BetaProcessFit(PredictedFit[BetaDefinition]):
         reference = log_risks(covariates.centred(covariates.centre[None]), DRAWS)
         parts = [
             tables.summarise(np.exp(log_risks(some, DRAWS) - reference).T)
-            for some in np.split(x, range(_SUBJECTS_AT_ONCE, len(x), _SUBJECTS_AT_ONCE))
+            for some in pieces(x, _SUBJECTS_AT_ONCE)
         ]
         return pd.concat(parts, ignore_index=True)
 

@@ -10,17 +10,14 @@ SUMMARY = ("mean", "sd", "lower", "upper")
 _RESERVED = (*SUMMARY, "time", "exceedance", "setting", "estimate")
 
 
-@np.errstate(invalid="ignore", over="ignore")  # a vague prior can leave a range infinite
 def summarise(draws: np.ndarray) -> pd.DataFrame:
     """A row for each column of `draws` (draw, quantity), with its 95% interval."""
-    lower, upper = np.quantile(draws, INTERVAL, axis=0)
-    sd = draws.std(0, ddof=min(1, len(draws) - 1))
-    return pd.DataFrame({"mean": draws.mean(0), "sd": sd, "lower": lower, "upper": upper})
+    return pd.DataFrame(summaries(draws.T), columns=list(SUMMARY))
 
 
-@np.errstate(invalid="ignore", over="ignore")
+@np.errstate(invalid="ignore", over="ignore")  # a vague prior can leave a range infinite
 def summaries(values: np.ndarray) -> np.ndarray:
-    """`summarise` for many quantities: the last axis holds draws, and is replaced by `SUMMARY`."""
+    """The last axis holds draws, and is replaced by `SUMMARY`."""
     ordered = np.array(values, order="C")
     ordered.sort()  # vectorised, so it is several times faster than `np.quantile`'s selection
     count = ordered.shape[-1]
