@@ -101,6 +101,11 @@ def test_with_knots_a_site_has_the_fitted_models_own_value():
     assert_allclose(columns(fit.field([[9, 9]]))[0, :2], [0, 0.5], atol=0.01)
 
 
+def test_the_default_grid_has_hardly_a_hole_among_evenly_scattered_sites():
+    grid = invented.fit("gp(x, y)", invented.subjects(260)).field(grid=30)
+    assert len(grid) > 0.99 * grid["x"].nunique() * grid["y"].nunique()
+
+
 def test_kriging_uncertainty_widens_the_interval():
     latent = LatentDraws(np.zeros((1, 1000, 60), "f"), 1, invented.subjects()[["x", "y"]].to_numpy(), {})
     fit = invented.fit("gp(x, y)", None, 1000, {"baseline": 0, "gp.sd": 0.5}, {"gp": latent})

@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 from jaxsurv.errors import InputError
 
 _REACH = 0.04  # of the longer side: how far from the nearest site a cell may lie
+_SPACINGS = 3  # or in median gaps between sites; among random sites, 1 cell in 500 is then a hole
 
 
 def default_grid(sites: pd.DataFrame, lonlat: bool, size: int) -> pd.DataFrame:
@@ -34,7 +35,7 @@ def default_grid(sites: pd.DataFrame, lonlat: bool, size: int) -> pd.DataFrame:
     cells = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
     tree = KDTree(places := np.unique(places, axis=0))
     spacing = np.median(tree.query(places[:: -(-len(places) // 2000)], 2)[0][:, 1])
-    reach = max(_REACH * sides.max(), 2 * spacing, cell)
+    reach = max(_REACH * sides.max(), _SPACINGS * spacing, cell)
     cells = cells[np.isfinite(tree.query(cells, distance_upper_bound=reach)[0])] / stretch
     cells = cells[(np.abs(cells) <= [360, 90]).all(1)] if lonlat else cells
     grid = pd.DataFrame(cells, columns=sites.columns)
