@@ -3,6 +3,7 @@
 from functools import cache
 
 import beta_reference
+import invented
 import numpy as np
 import oracles
 import pandas as pd
@@ -191,6 +192,17 @@ def test_beta_process_checks(link, levels):
     assert (np.abs(wrong["observed"] - wrong["mean"]) > 3 * wrong["sd"]).mean() > 0.5
     residuals = fit_at(model, truth, 60).residuals()
     assert residuals["cox_snell"].sum() == pytest.approx(data["event"].sum(), rel=0.02)
+
+
+def test_with_late_entry_curves_start_once_enough_are_at_risk():
+    data = invented.subjects().assign(start=np.linspace(0.2, 0.55, 60))
+    data.loc[0, ["start", "time", "status"]] = 0.0, 0.1, True
+    fit = invented.fit("age", data, outcome="Surv(start, time, status)")
+    table = fit.predictive_check()
+    assert table.attrs["given"] == table["time"][0] == data["start"][15]
+    assert table["observed"][:10].min() > 0.5
+    assert fit.predictive_check(given=0)["observed"].iloc[-1] < 1e-9
+    assert fit.predictive_check(times=[0.05, 1]).attrs["given"] == 0.05
 
 
 def test_bad_checks_are_refused():

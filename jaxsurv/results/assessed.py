@@ -24,7 +24,7 @@ MOST_LIKELIHOOD_VALUES = 1 << 27  # in a DataTree
 
 class _Options(Checked):
     draws: Annotated[Whole, Field(ge=2)] | None = None
-    given: Annotated[Real, Field(ge=0)] = 0.0
+    given: Annotated[Real, Field(ge=0)] | None = None
 
 
 class Assessed(Marked):
@@ -68,14 +68,14 @@ class Assessed(Marked):
         by: object = None,
         times: Sequence[float] | float | None = None,
         *,
-        given: float = 0.0,
+        given: float | None = None,
         subjects: Sequence[Any] | None = None,
         draws: int = CHECKED_DRAWS,
     ) -> pd.DataFrame:
         """The `observed` Kaplan-Meier or Turnbull curve, beside its posterior predictive distribution.
 
         `by` is a column of `data`, or a label for each of its rows; numbers are cut at their quartiles.
-        The curves start from 1 at the time `given`.
+        The curves start from 1 at the time `given`: by default, once enough have entered.
         """
         at, start = None if times is None else checked_times(times), _Options.check({"given": given}).given
         chosen, cuts = np.unique(self._find(subjects)), self.definition.cuts

@@ -15,6 +15,8 @@ _FEW_VALUES = 10  # a numeric column with more is cut at its quartiles
 _GRID = 25  # times that are evenly spaced, and as many by the events
 _REPLICATES = 2000
 _CURVE_POINTS = 500
+_STEADY_RISK_SET = 15
+_MOST_SKIPPED = 0.2  # of the events
 
 
 def row_labels(roster: Roster, by: object) -> pd.Series:
@@ -55,7 +57,7 @@ def predictive_curves(
     subjects: np.ndarray,
     by: object,
     times: np.ndarray | None,
-    given: float,
+    given: float | None,
     seed: int,
 ) -> pd.DataFrame:
     roster, study = of.roster, of.roster.study
@@ -67,10 +69,13 @@ def predictive_curves(
         rows
     )
     spans = spans if study.unit is None else _actuarial(spans, study.unit)
+    members = [groups.codes[rows] == k for k in range(len(groups.categories))]
+    if given is None:
+        given = min(_steady_from(spans, members), np.inf if times is None else times.min(initial=np.inf))
     times, grid = _times(spans, cuts, times, given)
     if study.background is not None:
         spans = spans._replace(event=spans.event * of.residuals(subjects).share)
-    cohorts = [spans.select(groups.codes[rows] == k) for k in range(len(groups.categories))]
+    cohorts = [spans.select(some) for some in members]
     watched, sizes = np.stack([_watch(cohort, grid) for cohort in cohorts], axis=1)
     later = (grid[:-1] >= given)[:, None]
     hazards = of.hazard_at_risk(subjects, groups.codes, grid, watched) * later
@@ -92,7 +97,19 @@ def predictive_curves(
     table = pd.concat(parts, ignore_index=True)
     table.attrs["observed"] = "Life table" if study.unit else "Turnbull" if spans.windowed else "Kaplan-Meier"
     table.attrs["curve"] = "survival" if study.background is None else "net survival"
+    table.attrs["given"] = float(given)
     return table
+
+
+def _steady_from(spans: Spans, members: list[np.ndarray]) -> float:
+    """When enough have entered each group. Before that, one death can take a whole curve to 0."""
+    entries, latest = np.unique(spans.start), 0.0
+    if len(entries) == 1 or not spans.event.any():
+        return latest
+    for some in members:
+        counts = spans.select(some).at_risk(np.nextafter(entries, np.inf))
+        latest = max(latest, entries[np.argmax(counts >= min(_STEADY_RISK_SET, counts.max() / 2))])
+    return min(latest, np.quantile(spans.left[spans.event], _MOST_SKIPPED, method="lower"))
 
 
 def _actuarial(spans: Spans, unit: float) -> Spans:
