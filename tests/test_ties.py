@@ -48,6 +48,21 @@ def test_any_unit_gives_the_same_windows_and_cuts(unit):
     assert (base.cuts % 1 == 0).all()
 
 
+@pytest.mark.parametrize("rounding", [np.ceil, np.floor])
+@pytest.mark.parametrize(("months", "days_per_unit"), [(1, 1), (1, 365.25), (12, 1), (12, 30.44)])
+def test_days_between_dates_known_to_the_month_or_year_are_on_its_lattice(months, days_per_unit, rounding):
+    first = np.datetime64("1990-01") + months * np.random.default_rng(0).integers(0, 24, 400)
+    last = first + months * rounding(MONTHS).astype(int)
+    days = (last.astype("datetime64[D]") - first.astype("datetime64[D]")).astype(float)
+    found = study(days / days_per_unit, DIED)
+    assert found.unit == pytest.approx(months * 30.4375 / days_per_unit, rel=2e-3)
+    np.testing.assert_allclose(found.left[DIED] / found.unit, np.floor(MONTHS[DIED]), atol=1e-9)
+
+
+def test_a_few_calendar_years_are_a_lattice():
+    assert study([365, 365, 366, 730, 731, 1095, 1096]).unit == 365
+
+
 def test_the_censored_count_half_their_last_unit_except_at_the_end():
     up = study([2, 2, 4, 4, 6, 6], [1, 1, 1, 0, 1, 0])
     assert (up.left.tolist(), up.time.tolist()) == ([0, 0, 2, 3, 4, 6], [2, 2, 4, 3, 6, 6])

@@ -17,7 +17,8 @@ HEAVY_TIE = 0.05  # of the events
 
 _MOST_STEPS, _STEPS_AT_ONCE, _MOST_TRIES = 1_000_000, 20_000, 1_000
 _ARITHMETIC, _SIX_DIGITS = 1e-13, 5e-6  # errors, relative to the largest time
-_LARGEST_NOISE = 0.08  # of a unit; months written as years with two decimals are out by up to 0.06
+_LARGEST_NOISE = 0.11  # of a unit; 37 calendar months can fall 0.105 short
+_ROUNDED, _CALENDAR = 0.5, 3.25  # errors, in fine units: of rounding, and of whole months between two dates
 _CHANCE = 1e-3
 _MANY_VALUES = 10  # distinct times, which share a pattern by chance about once in a thousand
 
@@ -100,8 +101,11 @@ def _unit(values: np.ndarray) -> float | None:
         return float(values[0]) if len(values) else None
     # Months in whole days, or in years with two decimals, lie on a fine lattice and near a coarse one.
     fine = _coarsest(values, _ARITHMETIC * values[-1])
-    coarse = _coarsest(values, max((fine or 0) / 2 * (1 + 1e-9), _SIX_DIGITS * values[-1]))
-    return coarse if coarse and not (fine and coarse < 1.5 * fine) else fine
+    for error in (_ROUNDED, _CALENDAR) if fine else (0,):
+        coarse = _coarsest(values, max((fine or 0) * error * (1 + 1e-9), _SIX_DIGITS * values[-1]))
+        if coarse and not (fine and coarse < 1.5 * fine):
+            return coarse
+    return fine
 
 
 def _sieve(values: np.ndarray, noise: float) -> Iterator[float]:
@@ -124,6 +128,8 @@ def _coarsest(values: np.ndarray, noise: float) -> float | None:
             middle = Fraction((low + high) / 2)  # 1/12 is likelier than 0.08334
             simple = (float(middle.limit_denominator(10**digits)) for digits in range(5))
             unit = next((each for each in simple if low <= each <= high), float(middle))
-            chance = count * (4 * noise / unit) ** (len(np.unique(multiples)) - 1)
+            # One or two clusters of values fit some unit however many they hold.
+            evidence = len(values) if (clusters := len(np.unique(multiples))) > 2 else clusters
+            chance = count * (4 * noise / unit) ** (evidence - 1)
             return unit if chance < _CHANCE else None
     return None
