@@ -18,7 +18,11 @@ def describe_study(study: Study, sites: Sites | None) -> list[str]:
         )
     lines += [_groups(study, term) for term in study.coding.formula.groups]
     if study.background is not None:
-        lines.append(f"The hazard is in excess of the population's, `{study.columns.background}`")
+        expected = _count(round(study.total(study.background * study.exposure)), "event")
+        lines.append(
+            f"The hazard is in excess of the population's, `{study.columns.background}`, "
+            f"which would alone give about {expected}"
+        )
     return lines
 
 

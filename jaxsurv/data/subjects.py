@@ -13,6 +13,7 @@ from jaxsurv.spec.expression import Role, clean_name
 from jaxsurv.spec.terms import Formula, RightCensored
 
 MAX_WEIGHT = 1e12
+_MOST_EXPECTED = 10  # deaths for each one seen; the hazard at exit overstates that before it, but by less
 _ROUNDING = 1e-12  # relative: a start that was computed may fall this far short of the stop before it
 
 
@@ -100,13 +101,12 @@ class Subjects:
                 "With `frailty()` a weight counts subjects, each with a frailty of its own.",
             )
         if columns.background:
-            background = _non_negative(table, columns.background, "population hazard")
-            if codes is not None:
-                table.refuse(
-                    follow_up.event & (np.bincount(codes, follow_up.event)[codes] > 1),
-                    f"A subject of `{columns.id}` has more than one event",
-                    "With `background=` the event is death.",
-                )
+            background = _read_background(table, columns.background, follow_up, weight)
+            table.refuse(
+                follow_up.event & ~last,
+                f"A subject of `{columns.id}` is followed after its event",
+                "With `background=` the event is death, so it ends the subject's last row.",
+            )
         return cls(codes, labels, weight, background, share, last)
 
 
@@ -114,6 +114,19 @@ def _non_negative(table: Table, name: str, meaning: str) -> np.ndarray:
     values = np.array(table.values(name), np.float64)
     table.refuse(values < 0, f"The {meaning} `{name}` is negative", "Correct or remove them.")
     return values
+
+
+def _read_background(table: Table, name: str, follow_up: FollowUp, weight: np.ndarray | None) -> np.ndarray:
+    background = _non_negative(table, name, "population hazard")
+    counts = np.ones(len(table)) if weight is None else weight
+    expected, seen = counts @ (background * follow_up.exposure), counts @ follow_up.event
+    if expected > _MOST_EXPECTED * (seen + 2 * counts.mean()):
+        raise InputError(
+            f"The population hazard `{name}` would alone give about {expected:,.0f} deaths, and the data "
+            f"have {seen:,.0f}. It must be per unit of the data's time: for days, divide a yearly rate by "
+            "365.25, or use `js.population_hazards`."
+        )
+    return background
 
 
 def _last_rows(codes: np.ndarray, follow_up: FollowUp, table: Table, name: str) -> np.ndarray:
