@@ -254,7 +254,7 @@ REFUSALS = [
     ("gp(lon, lat, lonlat=True)", changed("lon", 5e5), "are not degrees"),
     ("gp(lon, lonlat=True)", {}, "takes two columns"),
     ("gp(s) + gp(dose, by=age)", {}, "the same coordinates"),
-    ("gp(s, by=sex)", {}, "`sex` should hold numbers"),
+    ("gp(s, by=sex)", {}, 'For a 0/1 indicator, write `sex == "..."`'),
     ("age:strata(sex)", {}, "a term of its own"),
     ("strata(sex):age", {}, "a term of its own"),
     ("(1 | ward)", {}, "as `frailty(ward)`"),
@@ -290,6 +290,10 @@ def test_proportional_models_refuse_what_they_cannot_fit(build, term):
 def test_a_multiplier_gets_a_constant_effect_only_if_it_has_none():
     for terms, count in [("1", 1), ("tv(age)", 1), ("bs(age)", 1), ("age:sex", 2)]:
         assert len(parse_formula(f"Surv(t, d) ~ gp(x, by=age) + {terms}").effects) == count
+    for terms, names in [("sex", ("sex[m]",)), ("C(sex)", ("sex[m]",)), ("strata(sex)", ())]:
+        assert define(f"gp(s, by=sex == 'm') + {terms}").study.design.names == names
+    assert define("gp(s, by=ward) + strata(ward)").study.design.names == ()
+    assert len(define("gp(s, by=age > 60) + age").study.design.names) == 2
 
 
 def test_a_config_and_its_batch_carry_every_option(tmp_path):

@@ -87,6 +87,8 @@ class TextColumn:
             )
             if self.match(_DATE)[self.words].all():
                 remedy = DATE_REMEDY
+            elif not self.numeral.any():
+                remedy = f'For a 0/1 indicator, write `{self.name} == "..."` with one of its values.'
             elif self.role == "any":
                 remedy += f" If it is a factor, write `C({self.name})`."
             self._refuse(self.words, "should hold numbers but has", remedy)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from jaxsurv.errors import InputError, nearest, quoted
-from jaxsurv.spec.expression import FUNCTIONS, Value, uses
+from jaxsurv.spec.expression import FUNCTIONS, Column, Expression, Value, uses
 from jaxsurv.spec.specials import SPECIALS, SpecialsParser
 from jaxsurv.spec.terms import (
     Effect,
@@ -45,6 +45,20 @@ def parse_formula(text: str) -> Formula:
     return formula
 
 
+def _holds(variables: list[Variable], expression: Expression) -> bool:
+    """Whether one of the variables is `expression`, or a factor of the only column that it uses."""
+    (name, role), *others = dict(uses(expression)).items() or [("", "number")]
+    return any(
+        variable.expression == expression
+        or (
+            not others
+            and variable.expression == Column(name)
+            and (role == "text" or isinstance(variable, Factor))
+        )
+        for variable in variables
+    )
+
+
 class _FormulaParser(SpecialsParser):
     def formula(self) -> Formula:
         outcome = self._outcome()
@@ -53,10 +67,11 @@ class _FormulaParser(SpecialsParser):
         if self.token.kind != "end":
             self.unexpected("`+`", "Put arithmetic inside `I()`, and a name with spaces in backticks.")
         kept = [effect for effect in effects.values() if effect.variables]
-        alone = {effect.variables[0].expression for effect in kept if len(effect.variables) == 1}
+        alone = [effect.variables[0] for effect in kept if len(effect.variables) == 1]
+        alone += map(Factor, self.strata)
         # A field has mean zero, so the effect that it varies needs a level of its own.
         multipliers = [field.multiplier for field in self.fields if field.multiplier]
-        kept += [Effect((Plain(multiplier),)) for multiplier in multipliers if multiplier not in alone]
+        kept += [Effect((Plain(multiplier),)) for multiplier in multipliers if not _holds(alone, multiplier)]
         specials = self.fields, self.groups, self.strata, self.offsets
         return Formula(self.text, outcome, tuple(kept), self.frailty, *specials)
 
