@@ -236,7 +236,8 @@ def _function_error(function: str) -> InputError:
 
 
 def _refuse_outcome_as_covariate(formula: Formula) -> None:
-    covariates = {name for variable in formula.variables for name, _ in uses(variable.expression)}
+    terms = [*(variable.expression for variable in formula.variables), *formula.strata, *formula.offsets]
+    covariates = {name for term in terms for name, _ in uses(term)} | {term.column for term in formula.groups}
     outcome = formula.outcome
     parts = (
         (outcome.time, outcome.status)
@@ -247,7 +248,7 @@ def _refuse_outcome_as_covariate(formula: Formula) -> None:
         # In Surv(exit - entry, status), entry is a fair covariate.
         columns = list(dict(uses(part)))
         if len(columns) == 1 and columns[0] in covariates:
-            raise InputError(
-                f"`{columns[0]}` is in the outcome, so it cannot be a covariate too. "
-                "For an effect that changes with time, write `tv(x)`."
-            )
+            remedy = "For an effect that changes with time, write `tv(x)`."
+            if any(columns[0] in dict(uses(offset)) for offset in formula.offsets):
+                remedy = "The likelihood counts time at risk already, so remove the offset."
+            raise InputError(f"`{columns[0]}` is in the outcome, so it cannot be a covariate too. {remedy}")
