@@ -137,6 +137,7 @@ REFUSALS = [
     ("code,name\n" + "".join(f"{k},ward {k}\n" for k in range(9)), "looks like a list of regions"),
     ("from,to\n1,2\n#REF!,2\n", "An edge of `2` lacks its other end"),
     (MATRIX.rename(index={7: 8}).to_csv(), "only one has `7` and `8`"),
+    (pd.DataFrame({"1": [2, 3], "2": [3, 4]}), "looks like its first edge"),
     ("", "empty"),
     ("{", "not valid JSON"),
     ("words", "not an edge list"),

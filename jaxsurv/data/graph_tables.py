@@ -124,6 +124,8 @@ def from_frame(frame: pd.DataFrame, from_file: bool = False) -> Graph:
             "Keep two, or name them `from` and `to`."
         )
     pairs = frame.iloc[:, ends].astype(object)
+    if not from_file and not end_columns(names):
+        _refuse_edge_as_header(pairs)
     if not end_columns(names) and rows > _FEW_PAIRS and len(pd.unique(pairs.to_numpy().ravel())) == 2 * rows:
         raise InputError(
             f"No label occurs twice in {quoted(pairs.columns)}, so this looks like a list of regions. "
@@ -136,6 +138,16 @@ def from_frame(frame: pd.DataFrame, from_file: bool = False) -> Graph:
     one, other = pairs.to_numpy().T  # a weight of 0 names two regions, but no edge
     named = np.column_stack([other, other])[weight == 0]
     return from_ends(pd.DataFrame(np.r_[np.c_[one, np.where(weight > 0, other, one)], named]), from_file)
+
+
+def _refuse_edge_as_header(pairs: pd.DataFrame) -> None:
+    """`pd.read_csv` takes the first edge of a file without a header for the columns' names."""
+    labels = {*map(region_label, pd.unique(pairs.to_numpy().ravel()))}
+    if any(isinstance(name, str) and region_label(name) in labels for name in pairs.columns):
+        raise InputError(
+            f"The edge list's columns are named {quoted(pairs.columns)}, which looks like its first edge. "
+            "Pass the file's path, or name the columns `from` and `to`."
+        )
 
 
 def from_ends(pairs: pd.DataFrame, from_file: bool = False, blanks_are_islands: bool = False) -> Graph:
