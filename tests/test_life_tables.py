@@ -51,6 +51,11 @@ def test_each_kind_of_value(values, options):
     np.testing.assert_allclose(look_up(table=TABLE.assign(v=values), **options), EXPECTED)
 
 
+def test_age_as_the_time_scale():
+    data = DATA.assign(time=DATA["age"] + DATA["time"], born=DATA["year"] - DATA["age"]).drop(columns="age")
+    np.testing.assert_allclose(look_up(data, age=None, year="born"), EXPECTED)
+
+
 def test_bands_in_a_file(tmp_path):
     rows = [
         f"{age};{year};0,{k}{j}5"

@@ -29,7 +29,7 @@ def population_hazards(
     *,
     time_unit: str,
     time: str = "time",
-    age: str = "age",
+    age: str | None = "age",
     year: str | None = "year",
     by: str | Sequence[str] = "sex",
     hazard: str | None = None,
@@ -49,7 +49,7 @@ def population_hazards(
             start of a band, in years, and may be written as `1-4`, `85+` or `2000-2004`.
         time_unit: of `time` and of the result: "years", "months", "weeks" or "days".
         time: the column of the time at exit.
-        age: the column of the age at time 0, in `age_unit`.
+        age: the column of the age at time 0, in `age_unit`; None if `time` is itself the age.
         year: the column of the calendar year at time 0, such as 2004.5, or of dates; None for one period.
         by: the other columns on which the table depends.
         hazard: the table's column of death rates, per `hazard_unit`. Give this or one of the next two.
@@ -87,19 +87,20 @@ def population_hazards(
     except InputError as error:
         raise InputError(f"The life table: {error}") from None
 
-    time, age, year = clean_name(time), clean_name(age), year and clean_name(year)
+    time, age, year = clean_name(time), age and clean_name(age), year and clean_name(year)
     roles = dict.fromkeys(groups, "key")
     roles |= dict.fromkeys(filter(None, (time, age, year)), "number")
     source = read_table(_with_decimal_year(data, year), roles, encoding)
     known, rows = source.frame.notna().all(axis=1).to_numpy(), source.complete(True, "")
-    for name in (time, age):
+    for name in filter(None, (time, age)):
         rows.refuse(np.asarray(rows.values(name)) < 0, f"`{name}` is negative", "Correct or remove them.")
     elapsed = np.asarray(rows.values(time)) * YEARS[time_unit] + _ROUNDING
-    attained = {"age": np.asarray(rows.values(age)) * YEARS[age_unit] + elapsed}
+    attained = {"age": elapsed + (np.asarray(rows.values(age)) * YEARS[age_unit] if age else 0)}
     rows.refuse(
         attained["age"] > OLDEST,
         f"The age at exit is over {OLDEST} years",
-        f'Check that `{time}` is in `time_unit="{time_unit}"` and `{age}` in `age_unit="{age_unit}"`.',
+        f'Check that `{time}` is in `time_unit="{time_unit}"`'
+        + (f' and `{age}` in `age_unit="{age_unit}"`. If time is age, pass `age=None`.' if age else "."),
     )
     if year:
         attained["year"] = np.asarray(rows.values(year)) + elapsed
