@@ -89,7 +89,7 @@ class Rows(Blocks):
             return tuple(jnp.exp(paths[0]) @ stay.at_risk(paths.shape[1]) for stay in self.stays)
         leaves, tree = jax.tree.flatten((self.path_columns(len(paths)), self.stays))
         groups = zip(self.reach, *(jnp.split(leaf, len(self.reach), -1) for leaf in leaves), strict=True)
-        sums = [hazard_sums(paths[:, :reach], *tree.unflatten(group)) for reach, *group in groups]
+        sums = [hazard_sums(paths[:, :reach], *jax.tree.unflatten(tree, group)) for reach, *group in groups]
         return tuple(map(jnp.concatenate, zip(*sums, strict=True)))
 
     def shift(self, effects: Effects) -> Array:
