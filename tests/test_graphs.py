@@ -138,6 +138,7 @@ REFUSALS = [
     ("from,to\n1,2\n#REF!,2\n", "An edge of `2` lacks its other end"),
     (MATRIX.rename(index={7: 8}).to_csv(), "only one has `7` and `8`"),
     (pd.DataFrame({"1": [2, 3], "2": [3, 4]}), "looks like its first edge"),
+    ("0,1\n1,2\n2,3\n", "could be an edge or the header"),
     ("", "empty"),
     ("{", "not valid JSON"),
     ("words", "not an edge list"),

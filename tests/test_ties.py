@@ -75,6 +75,14 @@ def test_a_stand_in_for_zero_is_no_finer_lattice():
     np.testing.assert_array_equal(found.time, study(np.floor(MONTHS), DIED).time)
 
 
+@pytest.mark.parametrize("strays", [[2.37], [0.37], [0.0], [1.5, 1.5, 0.61, 3.29]])
+def test_a_few_times_off_the_lattice_stay_exact_and_move_no_window(strays):
+    years = np.ceil(MONTHS / 12)
+    found, clean = study(np.r_[years, strays], np.r_[DIED, np.ones(len(strays), bool)]), study(years, DIED)
+    np.testing.assert_array_equal(found.left[:400], clean.left)
+    np.testing.assert_array_equal(found.left[400:], found.time[400:])
+
+
 def test_a_censored_row_of_no_length_moves_no_window():
     found = study(np.r_[np.ceil(MONTHS), 0], np.r_[DIED, False])
     np.testing.assert_array_equal(found.time, np.r_[study(np.ceil(MONTHS), DIED).time, 0])

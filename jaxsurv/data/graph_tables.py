@@ -67,6 +67,11 @@ def from_text(text: str) -> Graph:
     cells = cells.loc[:, (cells != "").any()]
     frame = cells[1:].set_axis(cells.iloc[0].tolist(), axis="columns")
     if named is None and frame.shape[1] == 2:
+        if list(frame.columns) == ["0", "1"] and not frame.isin(["0"]).any(axis=None):
+            raise InputError(
+                "The first row, `0,1`, could be an edge or the header that pandas gives to unnamed columns. "
+                "Head the columns `from` and `to`."
+            )
         numerals = all(number_of(name) is not None for name in frame.columns)
         if numerals or frame.isin(list(frame.columns)).any(axis=None):  # the first row is an edge
             frame = _padded(rows)[cells.columns]

@@ -20,6 +20,8 @@ _ARITHMETIC, _SIX_DIGITS = 1e-13, 5e-6  # errors, relative to the largest time
 _LARGEST_NOISE = 0.11  # of a unit; 37 calendar months can fall 0.105 short
 _ROUNDED, _CALENDAR = 0.5, 3.25  # errors, in fine units: of rounding, and of whole months between two dates
 _CHANCE = 1e-3
+_STRAY_SHARE = 0.05  # of the events, which may lie off the lattice
+_STRAY_START = 0.1  # of the next time's events: fewer at 0 are no sign of rounding down
 _MANY_VALUES = 10  # distinct times, which share a pattern by chance about once in a thousand
 
 
@@ -38,8 +40,8 @@ class Lattice:
             place[time < (1 - 2 * _LARGEST_NOISE) * self.unit] = 1  # 0, or what was put in its place
         steps = np.rint(place)
         end, final = steps * self.unit, _final(follow_up, subjects)
-        windowed = final & event & (end > entry)
-        halved = final & ~event & (np.abs(place - steps) <= _LARGEST_NOISE)
+        rounded = final & (np.abs(place - steps) <= _LARGEST_NOISE)
+        windowed, halved = rounded & event & (end > entry), rounded & ~event
         # Those still followed at the largest time were cut off by the study's end, not lost within a unit.
         if not (self.shift and (steps[event] == steps.max()).any()):
             cut_off = halved & (steps == steps.max())
@@ -59,13 +61,14 @@ def choose(ties: str, formula: Formula, follow_up: FollowUp, subjects: Subjects)
     if isinstance(formula.outcome, IntervalCensored) or ties == "exact":
         return None
     values, index = np.unique(follow_up.time[follow_up.event], return_inverse=True)
-    counts = np.bincount(index, None if subjects.weight is None else subjects.weight[follow_up.event])
+    events = np.bincount(index, None if subjects.weight is None else subjects.weight[follow_up.event])
     # Times that differ only by the arithmetic that made them are one value.
     tie = np.cumsum(np.diff(values, prepend=0) > 1e3 * _ARITHMETIC * values)
-    counts, rows = np.bincount(tie, counts), np.bincount(tie[index])
+    counts, rows = np.bincount(tie, events), np.bincount(tie[index])
     if ties == "auto" and not ((counts > HEAVY_TIE * counts.sum()) & (np.maximum(counts, rows) >= 2)).any():
         return None
-    lattice = _find(values, np.unique(follow_up.time[_final(follow_up, subjects)]))
+    final_times, stray = np.unique(follow_up.time[_final(follow_up, subjects)]), _strays(values, events)
+    lattice = _find(values[~stray], np.setdiff1d(final_times, values[stray]))
     if lattice is None and ties == "grouped":
         raise InputError(
             f'`ties="grouped"` needs times that are multiples of one unit, and `{formula.outcome.time.text}` '
@@ -79,6 +82,22 @@ def _final(follow_up: FollowUp, subjects: Subjects) -> np.ndarray:
     if subjects.codes is None and follow_up.entry.any():
         return follow_up.event
     return subjects.last
+
+
+def _strays(values: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """The rare times off the lattice of the rest, such as a few that are known to the day among years."""
+    rarest = np.argsort(events, kind="stable")
+    rare = np.zeros(len(values), bool)
+    rare[rarest[np.cumsum(events[rarest]) <= _STRAY_SHARE * events.sum()]] = True
+    common = values[~rare & (values > 0)]
+    if len(common) < 2 or not rare.any() or not (unit := _unit(common)):
+        return np.zeros(len(values), bool)
+    stray = rare & (np.abs(values / unit - np.rint(values / unit)) > _LARGEST_NOISE)
+    if stray.any() and (_unit(values[values > 0]) or 0) > unit / 1.5:
+        stray[:] = False  # the common times alone fixed the unit too roughly
+    if values[0] <= 0.501 * unit:
+        stray[0] = rare[0] and events[0] < _STRAY_START * events[1]
+    return stray
 
 
 def _find(event_times: np.ndarray, final_times: np.ndarray) -> Lattice | None:
