@@ -57,6 +57,7 @@ def predict(
     out: Annotated[Path | None, option("A .csv or .geojson file; by default, CSV is printed.")] = None,
     times: Annotated[str | None, option("Such as 30,365.")] = None,
     given: Annotated[float | None, option("For those alive at this time.")] = None,
+    entry: Annotated[float | None, option("When the frailty has its fitted distribution.")] = None,
     frailty: Annotated[str | None, option("marginal or conditional.")] = None,
     keep: Annotated[list[str] | None, option("A column of the table to copy, such as an id.")] = None,
     probabilities: Annotated[str | None, option("For quantile: such as 0.25,0.5.")] = None,
@@ -92,6 +93,7 @@ def predict(
             "centred": centred or None,
         }
         | {"given": given, "frailty": frailty, "horizon": horizon, "name": name, "term": term, "grid": grid}
+        | {"entry": entry}
         | {"threshold": threshold, "quantity": quantity, "within": within, "weights": weights, "draws": draws}
     )
     fit = js.load(source)
@@ -128,7 +130,7 @@ def compare(
     fits = {name: js.load(file) for name, file in zip(names, files, strict=True)}
     job.configure_jax()
     table = js.compare(fits)
-    print(table.to_string(float_format="{:.1f}".format))
+    print(table.to_string(float_format="{:.2f}".format))
     if out:
         make_parent(out)
         write_table(table.assign(converged=[fits[name].converged for name in table.index]).reset_index(), out)

@@ -33,7 +33,7 @@ class CheckPlots(Canvas):
         groups = dict(iter(table.groupby("group", sort=False, observed=True))) if grouped else {None: table}
         prefix = f"{short(by, 24)} = " if isinstance(by, str) else ""
         check_curves(len(groups), "`by` gives {} groups")
-        ax = self._axes(ax, self._time_label, table.attrs["curve"])
+        ax = self._axes(ax, self._time_label, table.attrs["curve"] + marks.since(table.attrs.get("given", 0)))
         for (group, rows), style in zip(groups.items(), marks.styles(), strict=False):
             name = prefix + short(group) if grouped else "predicted, 95% band"
             marks.band(ax, rows["time"], rows, name, linewidth=1, **style)

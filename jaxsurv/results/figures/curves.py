@@ -127,8 +127,7 @@ class CurvePlots(Canvas):
     def _curves(
         self, ax: Any, curves: dict[Any, pd.DataFrame], names: list[str], what: str, options: Any, scale: str
     ) -> "Axes":
-        given = options.get("given", 0)
-        ax = self._axes(ax, self._time_label, what + (f", from {number(given, 4)}" if given else ""))
+        ax = self._axes(ax, self._time_label, what + marks.since(options.get("given", 0)))
         for rows, name, style in zip(curves.values(), names, marks.styles(), strict=False):
             rows = rows.sort_values("time")
             marks.band(ax, rows["time"], rows, name, self._step, **style)

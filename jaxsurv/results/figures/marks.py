@@ -27,6 +27,11 @@ def short(text: object, most: int = 40) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
 
 
+def since(given: float) -> str:
+    """What a curve's label gains when it is for those alive at `given`."""
+    return f", from {number(given, 4)}" if given else ""
+
+
 def number(value: float, digits: int = 3) -> str:
     """Rounded to significant digits, in plain notation over the range in which people write it."""
     rounded = float(f"{value:.{digits}g}")

@@ -12,7 +12,7 @@ from jaxsurv.data.roster import Roster
 from jaxsurv.errors import InputError
 from jaxsurv.prediction.populations import fitted_subjects
 from jaxsurv.results.checks import residual_hazard
-from jaxsurv.results.figures.marks import number
+from jaxsurv.results.figures.marks import number, since
 from jaxsurv.results.report import tabulate
 from jaxsurv.results.report.blocks import MAP, Block, Note, Picture, Table
 
@@ -94,7 +94,8 @@ class Computed:
         yield Picture(f"Survival, averaged over {self.averaged}.", draw)
         found = tabulate.estimates(table[table["time"].isin(times)])
         rows = [(number(time, 5), *each) for time, each in zip(times, found, strict=True)]
-        header = [plot._time_label, table.attrs["quantity"].capitalize(), tabulate.INTERVAL]
+        quantity = table.attrs["quantity"].capitalize() + since(self.population.get("given", 0))
+        header = [plot._time_label, quantity, tabulate.INTERVAL]
         yield Table.of("The same, by when about 10%, 25%, 50%, 75% and 90% of the events fell.", header, rows)
 
     def places(self) -> Iterator[Block]:

@@ -59,6 +59,8 @@ class Recorded:
         if constant := [name for name in design.names if name not in varying]:
             scale = f"the log {plot._ratio_name}" if plot._has_ratios else "the link's linear predictor"
             yield tabulate.parameters(self.fit, constant, f"Constant effects on {scale}, per unit.")
+            if plot._has_ratios:
+                yield tabulate.ratios(self.fit, constant, plot._ratio_name + plot._given)
         # A spline's coefficients mean nothing one by one, so it gets a curve instead.
         bases = {k for k, coding in enumerate(design.codings) if isinstance(coding, Basis)}
         products = dict(zip(design.names, design.products, strict=True))

@@ -62,6 +62,15 @@ def priors(definition: Any) -> Table:
     return Table.of(caption, ["Name", "Meaning", "Prior", INTERVAL], prior_rows(definition), words=3)
 
 
+def ratios(fit: Any, names: Sequence[str], what: str) -> Table:
+    """Constant effects as a paper quotes them."""
+    names = names[:MOST_TABLE_ROWS]
+    logs = summarise(np.column_stack([fit.draws.pooled(name) for name in names]))
+    found = estimates(np.exp(logs.clip(-700, 700)))
+    rows = [(name, *each) for name, each in zip(names, found, strict=True)]
+    return Table.of(f"The same as a {what}: the exponential of each.", ["Name", "Ratio", INTERVAL], rows)
+
+
 def parameters(fit: Any, names: Sequence[str], caption: str, explained: bool = False) -> Table:
     """Scalar parameters, with their diagnostics."""
     shapes, rows = fit.definition.shapes, []
