@@ -1,6 +1,7 @@
 """Vecchia's factor, knots, and the engine's own choice of resolution."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from jaxsurv.blocks.sparse_field import SparseField
 from jaxsurv.draws import LatentDraws
 from jaxsurv.dynamic import engine, fields, ranges, resolution
 from jaxsurv.dynamic.cohort import Cohort
+from jaxsurv.dynamic.factors import DenseFactor
 from jaxsurv.dynamic.projection import terms_at_rows
 from jaxsurv.dynamic.setup import Setup
 from jaxsurv.dynamic.target import Values
@@ -128,6 +130,20 @@ def test_under_strong_data_the_sparse_coordinates_are_standard_normal_near_the_m
         fit = curvature.linear @ np.linalg.solve(spread, covariance @ curvature.linear)
         gaps.append(heights[0] - (fit - np.linalg.slogdet(spread)[1]) / 2)
     assert np.ptp(gaps) < 1  # over three posterior sds, so the mode is off by less than a third of one
+
+
+def test_a_level_that_is_a_little_off_does_not_move_the_dense_fields_centre():
+    places, random = ordered(60, 1)[0], np.random.default_rng(3)
+    information = random.gamma(2, 400, 60)
+    explained = information[None] / np.sqrt(information.sum() + 0.04)
+    factor = DenseFactor(Kernel(), places, Span(-3, 0), SimpleNamespace(arrays=np), float)
+    values, pulls = random.normal(0, 0.4, 60), []
+    for level_error in (0, 0.2 / np.sqrt(information.sum())):  # a fifth of its posterior sd
+        curvature = Curvature.at(
+            values, sparse.diags_array(information).tocsr(), explained, level_error * information
+        )
+        pulls.append(factor.adapt(np.log([0.4, 0.15]), curvature).latent.pull)
+    np.testing.assert_allclose(*pulls, atol=0.05)
 
 
 def tabulated(kernel, places, parents, span):
