@@ -81,8 +81,10 @@ class SparseField(eqx.Module):
         field = cls(
             schedule,
             np.array([span.low, span.high]),
-            *(schedule.arranged(array).astype(dtype) for array in (weights, messages.leaning)),
-            *(array.astype(dtype) for array in (series, average)),
+            schedule.arranged(weights).astype(dtype),
+            schedule.arranged(messages.leaning).astype(dtype),
+            series.astype(dtype),
+            average.astype(dtype),
             lumped.sum(),
             chebyshev_fit(log_sds),
         )

@@ -67,7 +67,7 @@ def _forward(
     places, weights, window = len(offset), jnp.tensordot(basis, series, 1), schedule.window
     shrink, offset = schedule.padded(shrink), schedule.padded(offset)
 
-    def step(state: tuple[Array, ...], start: Array) -> tuple[tuple[Array, ...], None]:
+    def step(state: Any, start: Array) -> tuple[Any, None]:
         at_parents = take(state[0], window(schedule.parents, start))
         # Unrolled, so that XLA makes one loop of each.
         m, t = (reduce(jnp.add, window(each, start) * at_parents) for each in (weights, fixed))
