@@ -59,17 +59,27 @@ class Kriging:
             list(pool.map(fill, range(0, len(sites), _SITES_AT_ONCE)))
         return cls(index, weight, leftover / leftover.mean(), np.flatnonzero(~sites.alone))
 
+    def errors(
+        self, kernel: Kernel, places: np.ndarray, knots: np.ndarray, span: Span, some: slice = slice(None)
+    ) -> np.ndarray:
+        """(node, place): the weights' squared error over `span`, as a share of the field's variance."""
+        near, weight = (
+            Neighbourhoods.of(places[some], self.index[some], knots),
+            self.weight[some].astype(float),
+        )
+
+        def at(at_range: float) -> np.ndarray:
+            towards, among = near.correlations(kernel, at_range)
+            return 1 + NUGGET + np.sum(weight * (np.einsum("pjk,pk->pj", among, weight) - 2 * towards), 1)
+
+        return np.array([at(at_range) for at_range in span.nodes(16)])
+
     def log_share(self, kernel: Kernel, sites: Sites, knots: np.ndarray, span: Span) -> np.ndarray:
         """A Chebyshev series in the log range of the sites' mean leftover, as a share of the variance."""
         sample = slice(None, None, -(-len(sites) // _SAMPLE))
-        near = Neighbourhoods.of(sites.coordinates[sample], self.index[sample], knots)
-        weight, shares = self.weight[sample].astype(float), []
-        for at_range in span.nodes(16):
-            towards, among = near.correlations(kernel, at_range)
-            kept = np.einsum("sj,sjk,sk->s", weight, among, weight)
-            shares.append(
-                np.sum(1 + NUGGET + kept - 2 * np.sum(weight * towards, 1)) / self.leftover[sample].sum()
-            )
+        shares = (
+            self.errors(kernel, sites.coordinates, knots, span, sample).sum(1) / self.leftover[sample].sum()
+        )
         # Far below the weights' own range, their error exceeds the field's whole variance.
         return chebyshev_fit(np.log(np.minimum(shares, 1)))
 

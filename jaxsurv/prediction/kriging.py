@@ -24,7 +24,6 @@ from jaxsurv.dynamic.projection import Kriging
 from jaxsurv.errors import InputError
 from jaxsurv.numerics.span import Span, chebyshev_fit
 from jaxsurv.numerics.vecchia import (
-    NUGGET,
     Neighbourhoods,
     coarse_to_fine,
     fewest_nodes,
@@ -39,7 +38,6 @@ MOST_JOINT_VALUES = 1 << 28
 _GATHERED_AT_ONCE = 1 << 21  # places times neighbours times draws
 _SOLVED_AT_ONCE = 128
 _EARLIER_PLACES = 16
-_LEFTOVER_NODES = 16
 _NOISE_POOL = 1 << 22
 _SAME_PLACE = 1e-10  # of the sites' extent
 
@@ -191,17 +189,8 @@ class KnotField(_Field):
         knots, span = self.latent.places[: method["knots"]], Span(*method["span"])
         apart = Sites(places, np.arange(len(places)), np.ones(len(places), bool))
         kriging = Kriging.of(self.kernel, apart, knots, method["kriged_at"])
-        near, weight, shares = (
-            Neighbourhoods.of(places, kriging.index, knots),
-            kriging.weight.astype(float),
-            [],
-        )
-        for at_range in span.nodes(_LEFTOVER_NODES):
-            towards, among = near.correlations(self.kernel, at_range)
-            shares.append(
-                1 + NUGGET + np.sum(weight * (np.einsum("pjk,pk->pj", among, weight) - 2 * towards), 1)
-            )
-        basis = chebvander(span.place_of(self.log_range).clip(-1, 1), _LEFTOVER_NODES - 1)
+        shares = kriging.errors(self.kernel, places, knots, span)
+        basis = chebvander(span.place_of(self.log_range).clip(-1, 1), len(shares) - 1)
         log_sd = (chebyshev_fit(np.log(shares) / 2).T @ basis.T).astype(np.float32)
         leftover = self.sd * np.exp(log_sd.clip(max=0)) * scores
         leftover[unit >= 0] = self.values[unit[unit >= 0]]
