@@ -100,7 +100,9 @@ class SparseField(eqx.Module):
         sd, basis, noise = exact_sd.astype(dtype), exact_basis.astype(dtype), standard[1:].astype(dtype)
         log_step, constant, log_information, fading, pull = jnp.tensordot(basis, self.series, 1)
         excess = (exact_sd**2 * jnp.exp(-2 * exact_basis @ self.ridge) - 1).astype(dtype)
-        kept = 1 / (1 + jnp.clip(fading, 0, _MOST_FADING) * excess)
+        fading = jnp.clip(fading, 0, _MOST_FADING)
+        # What does not fade is a floor. Without it, the density in these coordinates would grow with the sd.
+        kept = jnp.where(excess > 0, 1 - fading + fading / (1 + jnp.abs(excess)), 1 / (1 + fading * excess))
         step, information = jnp.exp(log_step), kept * jnp.exp(log_information + 2 * log_step)
         pull *= kept
         shrink = 1 / (1 + information * sd**2)
