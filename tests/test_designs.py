@@ -106,6 +106,14 @@ def case_set_up(case, dtype):
     return set_up(*CASES[case], dtype)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_memory_estimate_covers_every_array_of_the_rows(case):
+    setup = case_set_up(case, np.float32)
+    rows = setup.layout.rows
+    held = sum(array.nbytes for array in jax.tree.leaves(rows)) / rows.weight.size
+    assert held <= needs(setup.definition).row_data <= 4 * held
+
+
 def random_values(setup, seed):
     random = np.random.default_rng(seed)
     paths = random.normal(0, 0.4, (setup.paths, len(CUTS) - 1))

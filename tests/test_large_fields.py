@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from examples import short_fit
 from hypothesis import given, settings
@@ -175,6 +176,15 @@ def test_a_sparse_factor_takes_more_parents_until_its_bias_is_small():
     assert factor.refine(0.25, 0.004)
     assert vecchia.correlation_bias(Kernel(), factor.places, factor._parents, 0.25) <= 0.004
     assert vecchia.correlation_bias(Kernel(), factor.places, factor._parents[:, :16], 0.25) > 0.004
+
+
+def test_the_memory_estimate_counts_a_dense_table_only_where_there_is_one():
+    def shared_bytes(sites):
+        x, y, time = np.random.default_rng(0).random((3, sites))
+        data = pd.DataFrame({"x": x, "y": y, "time": time, "event": 1})
+        return engine.needs(js.Model("Surv(time, event) ~ gp(x, y)", data).definition).shared
+
+    assert shared_bytes(4000) < 4 * 1400**2 < shared_bytes(1400)
 
 
 def represented(definition, knots, at_range=0.3):

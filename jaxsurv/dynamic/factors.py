@@ -24,12 +24,12 @@ PARENT_COUNTS = (16, 24, 32, 48)
 _STRONG = 200  # data that outweigh the prior this much repay directions that are fitted to them closely
 
 
-def most_dense(plan: Plan, knots: bool) -> int:
+def most_dense(on_cpu: bool, knots: bool) -> int:
     """The most places for which the dense factor is the faster.
 
     It costs more to build, but needs half the steps where the data pin the values down, as they do at knots.
     """
-    return 1500 if plan.on_cpu and not knots else 3000
+    return 1500 if on_cpu and not knots else 3000
 
 
 class DenseFactor:

@@ -98,7 +98,7 @@ class Representation:
         self.name, self.hypers, self.kernel = term.name, hyper_names(term.name), term.kernel
         self.span, self.sites = span, definition.sites
         places = self.sites.coordinates if knots is None else place_knots(self.sites, knots)
-        factor = DenseFactor if len(places) <= most_dense(plan, knots is not None) else SparseFactor
+        factor = DenseFactor if len(places) <= most_dense(plan.on_cpu, knots is not None) else SparseFactor
         self.factor = factor(self.kernel, places, span, plan, dtype)
         self.places = [self.factor.places]  # of each term's units
         self._record: dict[str, Any] = {"span": [span.low, span.high]}

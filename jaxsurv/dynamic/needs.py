@@ -4,12 +4,13 @@ import numpy as np
 
 from jaxsurv.draws import flat_names
 from jaxsurv.dynamic.definition import Definition
+from jaxsurv.dynamic.factors import most_dense
+from jaxsurv.inference.device import runs_on_cpu
 from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.trace import FEWEST_LATENT_DRAWS, LATENT_VALUES
 
 MOST_WITHOUT_KNOTS = 20_000  # sites; with fewer, finding a number of knots costs more than it saves
 _PLANNED_PLACES = 100_000  # finer fields are checked when they are reached
-_LARGEST_DENSE = 3000
 
 
 def needs(definition: Definition, places: int | None = None) -> Needs:
@@ -24,12 +25,15 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
     grouped = sum(size * (1 + (term.kind == "bym2")) for size, term in sizes)
     regions = sum(size for size, term in sizes if term.areal)
     units = fields * (places + shared_addresses) + grouped
-    coordinates, dense = parameters + units, min(places, _LARGEST_DENSE) ** 2
+    coordinates, knots = parameters + units, sites > MOST_WITHOUT_KNOTS or places < sites
+    most = most_dense(runs_on_cpu(), knots)
+    # Knots pass through the dense factor on their way to the sparse one.
+    dense = min(places, most) ** 2 if knots or places <= most else 0
 
     stays = 1 + (study.left is not None)  # the time survived, and any window
-    # A field's tile has up to 48 weights a row, a group term's 8, and a table look-up's 48 for each stay.
+    # A field's tile has up to 48 weights a row, a group term's 8, and a table look-up's 8 for each stay.
     row_data = 4 * (columns + 8 + 4 * stays + 54 * fields + 10 * groups)
-    row_data += 4 * 48 * stays * (len(definition.path_names) > 1)
+    row_data += 4 * 8 * stays * (len(definition.path_names) > 1)
     overlaps = 64 * rows * groups * (4 * fields + (groups - 1) / 2)  # between terms that cross each other
     latents = 4 * min(max(LATENT_VALUES, 2 * FEWEST_LATENT_DRAWS * units), 20_000 * units)
     return Needs(
@@ -47,7 +51,7 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
         draw=8 * (parameters + 64 * (2 * fields + groups + 2)),
         host=rows * (2 * row_data + 24 * columns + 100)
         + overlaps
-        + (88 + 32 * fields) * dense
+        + max((88 + 32 * fields) * dense, 12_000 * fields * places)
         + 40 * units * levels
         + 12_000 * regions
         + 3 * latents,

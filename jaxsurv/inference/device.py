@@ -41,7 +41,7 @@ class Plan:
     def choose(cls, needs: Needs, chains: int | None = None, draws: int | None = None) -> "Plan":
         """Spread chains over the devices where the data fit on one, and rows where they do not."""
         devices, large = _devices(), needs.rows > LARGE
-        on_cpu, room = devices[0].platform == "cpu", _room(devices)
+        on_cpu, room = runs_on_cpu(), _room(devices)
         if not (large or on_cpu or jax.process_count() > 1 or (chains or 0) > 1024):
             devices = devices[:1]
         # R-hat needs a few hundred draws from every chain, so more chains help only where they are free.
@@ -168,6 +168,10 @@ def _is_known(option: str, value: Any) -> bool:
     except jax.errors.JaxRuntimeError:
         return False
     return True
+
+
+def runs_on_cpu() -> bool:
+    return _devices()[0].platform == "cpu"
 
 
 def leads() -> bool:
