@@ -11,11 +11,13 @@ import oracles
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import linalg, stats
+from scipy import linalg, sparse, stats
 from scipy.spatial.distance import cdist
 
 import jaxsurv as js
+from jaxsurv.blocks.groups import Evidence, Rotated, Sums
 from jaxsurv.blocks.hyperparameters import Scores
+from jaxsurv.blocks.random import Curvature
 from jaxsurv.draws import Draws, LatentDraws, unflatten
 from jaxsurv.dynamic import engine, groups, resolution
 from jaxsurv.dynamic.cohort import Cohort
@@ -349,3 +351,15 @@ def test_two_fields_and_wards_are_recovered_on_refined_knots(monkeypatch):
         "ward.sd": 0.3,
     }
     assert_recovered(fit, truth, shared)
+
+
+def test_a_level_that_is_a_little_off_does_not_move_the_centre_of_a_few_large_groups():
+    random = np.random.default_rng(3)
+    information, values, pulls = random.gamma(2, 4000, 12), random.normal(0, 0.4, 12), []
+    explained = information[None] / np.sqrt(information.sum() + 0.04)
+    for level_error in (0, 0.2 / np.sqrt(information.sum())):  # a fifth of its posterior sd
+        sums = Sums(information, level_error * information)
+        curvature = Curvature.at(values, sparse.diags_array(information).tocsr(), explained, sums.slope)
+        evidence = Evidence.of(values, sums, curvature, explained / information, 1)
+        pulls.append(Rotated.fitted(np.eye(12), evidence, 0.4, float).centring(sums)[1])
+    assert_allclose(*pulls, atol=0.05)

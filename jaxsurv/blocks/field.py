@@ -68,23 +68,13 @@ class Field(eqx.Module):
         return self.root.apply(basis, sd * u), log_density
 
 
-def _off_level(curvature: Curvature) -> np.ndarray:
-    """The linear term, less its pull on the constant direction, as far as the coefficients absorb that.
-
-    It only shows that the estimate's level is a little off. The data hardly restrain that direction, so
-    left in, it would move the centre by many sds, and by more the longer the range.
-    """
-    absorbed = curvature.explained.sum(1) @ curvature.explained
-    return curvature.linear - absorbed * curvature.linear.sum() / max(curvature.precision.sum(), 1e-300)
-
-
 def _conditional_mean(
     root: RangeTable, stiffness: np.ndarray, sd: np.ndarray, curvature: Curvature
 ) -> np.ndarray:
     """E(u) / sd at every node at once, by conjugate gradients with `stiffness` as the preconditioner."""
     nodes = len(stiffness)
     basis = chebvander(chebyshev_nodes(nodes), nodes - 1)
-    residual = root.backward(basis, np.tile(_off_level(curvature), (nodes, 1)))
+    residual = root.backward(basis, np.tile(curvature.linear - curvature.level_pull, (nodes, 1)))
     mean, direction, previous = np.zeros_like(residual), np.zeros_like(residual), np.ones((nodes, 1))
     for _ in range(200):
         size = np.sum(residual**2 / stiffness, axis=1, keepdims=True)

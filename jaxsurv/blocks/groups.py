@@ -85,11 +85,11 @@ class Rotated(eqx.Module):
         information, rotation = linalg.eigh(-curved @ root, driver="evd")
         information, directions = (-information).clip(LEAST_INFORMATION), root @ rotation
         at_estimate, squares = (curved @ evidence.values) @ rotation, directions**2
-        own = evidence.sums.information @ squares
+        own, level_pull = evidence.sums.information @ squares, evidence.curvature.level_pull
 
         def centring(sums: Sums) -> np.ndarray:
             ratio = sums.information @ squares / own
-            pull = evidence.slope(sums) @ directions + ratio * at_estimate
+            pull = (evidence.slope(sums) - level_pull) @ directions + ratio * at_estimate
             return np.stack([np.log(information * ratio), pull])
 
         basis = cls(

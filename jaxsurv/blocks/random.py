@@ -36,6 +36,16 @@ class Curvature:
         """The product with each row of `values`."""
         return (self.precision @ values.T).T - (values @ self.explained.T) @ self.explained
 
+    @property
+    def level_pull(self) -> np.ndarray:
+        """The part of `linear` that pulls on the constant direction, as far as the coefficients absorb that.
+
+        It only shows that the estimate's level is a little off. The data hardly restrain that direction, so
+        left in, it would move a term's centre by many sds.
+        """
+        absorbed = self.explained.sum(1) @ self.explained
+        return absorbed * self.linear.sum() / max(self.precision.sum(), 1e-300)
+
 
 class Latent(Protocol):
     """A term's sampling coordinates: a pytree of arrays that compiled code takes as an argument."""
