@@ -49,7 +49,7 @@ class Checkpoint:
                 if header["fingerprint"] != self.fingerprint:
                     raise InputError(
                         f"The checkpoint in {self.folder} is of other data, another model, other options "
-                        f"or another version of jaxsurv. {remedy}"
+                        f"or another version of jaxsurv, or was spread differently over devices. {remedy}"
                     )
                 if name == "start":
                     self._start = header["start"]
