@@ -39,9 +39,10 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
     return Needs(
         rows=rows,
         row_data=row_data,
-        row_work=4 * (2 * definition.intervals * stays + 16 + 4 * (fields + groups)),
+        row_work=4
+        * (2 * definition.intervals * stays + 15 + len(definition.baseline_names) + 4 * (fields + groups)),
         shared=2e6
-        + fields * max(32 * dense, 800 * places)
+        + fields * max(32 * dense, 2400 * places)  # at Vecchia's most neighbours
         + 8 * coordinates * (len(definition.priors.hypers) + levels + 3)
         + 16 * grouped * levels
         + 1200 * regions

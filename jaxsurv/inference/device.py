@@ -94,7 +94,7 @@ class Plan:
 
     def holds(self, needs: Needs) -> bool:
         """Whether this plan also has room for a model that has grown to `needs`."""
-        return self.bytes_used(needs) <= _room(self.devices)
+        return self.bytes_used(needs) <= _room(self.devices) and needs.host <= host_memory()
 
     def bytes_used(self, needs: Needs) -> float:
         """On each device."""
