@@ -48,6 +48,7 @@ _LAWS = {
     "lognormal": lambda mean, sd: stats.lognorm(sd, scale=np.exp(mean)),
     "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
     "inverse_gamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
+    "beta": stats.beta,
     "uniform": lambda low, high: stats.uniform(low, high - low),
     "loguniform": stats.loguniform,
 }

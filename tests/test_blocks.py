@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from jaxsurv.blocks.centring import partially_centre
 from jaxsurv.blocks.field import field_log_density
 from jaxsurv.blocks.frailty import frailty_log_density
-from jaxsurv.blocks.hyperparameters import Scores, decay_log_density, variance_log_density
+from jaxsurv.blocks.hyperparameters import Scores, decay_log_density, mixing_log_density, variance_log_density
 from jaxsurv.blocks.walk import FirstValues, first_log_density, walk_log_density
 from jaxsurv.likelihood import log_likelihood
 from jaxsurv.spec.kernels import CORRELATIONS, Kernel
@@ -34,6 +34,7 @@ POSITIVE = [
 ]
 VAGUE = ["inverse_gamma(0.001, 0.001)", "gamma(0.001, 0.001)", "gamma(0.4, 2)", "inverse_gamma(0.1, 5e-5)"]
 FREE = ["normal(0.5, 2)", "student_t(4, -1, 0.3)", "cauchy(0.2, 2.5)"]
+SHARES = ["beta(2, 0.7)", "uniform(0.1, 0.9)"]
 
 
 def hyperprior(text, power):
@@ -50,8 +51,14 @@ def check(function, oracle, *values, tolerance=1e-6):
 
 
 def test_every_family_and_kernel_is_tested():
-    assert {text.partition("(")[0] for text in POSITIVE + FREE} == set(FAMILIES)
+    assert {text.partition("(")[0] for text in POSITIVE + FREE + SHARES} == set(FAMILIES)
     assert {name for name, _ in oracles.KERNELS} == set(CORRELATIONS)
+
+
+@pytest.mark.parametrize("text", SHARES)
+def test_mixing(text):
+    prior = Hyperprior("x", "x", 1, Prior(text.partition("(")[0], tuple(oracles.arguments(text))), 0.5)
+    check(lambda mixing: mixing_log_density(mixing, prior), oracles.law(text).logpdf, 0.35)
 
 
 def test_walk():

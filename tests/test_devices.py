@@ -79,12 +79,19 @@ def test_a_model_that_cannot_fit_is_refused_before_any_work(monkeypatch):
         examples.model().fit(progress=False)
 
 
+def spreads(fit):
+    """A hyperparameter's is that of its log, since a long tail makes its own sd too noisy to compare."""
+    hypers = fit.definition.priors.hypers
+    draws = [np.log(a) if name in hypers else a for name, a in fit.draws.parameters.items()]
+    return np.hstack([a.std((0, 1)) for a in draws])
+
+
 def assert_agrees_with_one_device(fit):
     found, expected = fit.summary(), examples.fit().summary()
     assert fit.converged
     error = expected["sd"] * np.sqrt(1 / found["ess_bulk"] + 1 / expected["ess_bulk"])
     assert (abs(found["mean"] - expected["mean"]) / error).max() < 4.5
-    np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.2)
+    np.testing.assert_allclose(spreads(fit), spreads(examples.fit()), rtol=0.2)
 
 
 def test_chains_that_move_a_few_at_a_time_give_the_same_posterior(monkeypatch):

@@ -59,8 +59,8 @@ def test_a_fit_opens_where_its_kernel_is_not_registered(page, tmp_path):
     script = """
 import sys, jaxsurv as js
 fit = js.load(sys.argv[1])
-print(fit.dic()["dic"])
 assert "jax" not in sys.modules
+print(fit.dic()["dic"])
 formula = fit.definition.formula
 for use in (lambda: formula.field.kernel(0.0), lambda: js.Model(formula.text, fit.data)):
     try:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsurv.errors import InputError
 from jaxsurv.inference.memory import LIMIT_VARIABLE, Needs, capacity, host_memory
@@ -111,7 +111,7 @@ class Plan:
 
     def _put(self, tree: Any, *axes: str) -> Any:
         if len(self.devices) == 1:
-            return jax.device_put(tree, SingleDeviceSharding(self.devices[0]))
+            return jax.device_put(tree, self.devices[0])
         sharding = NamedSharding(self._mesh, PartitionSpec(*axes))
 
         def put(leaf: Any) -> Any:
