@@ -68,7 +68,9 @@ def model(terms, data, **options):
 
 def few_rotated(groups_, regions):
     """Small terms then take the coordinates that are meant for large ones."""
-    return patch.multiple(groups, MOST_ROTATED_GROUPS=groups_, MOST_ROTATED_REGIONS=regions)
+    return patch.multiple(
+        groups, MOST_ROTATED_GROUPS=groups_, MOST_ROTATED_REGIONS=regions, MOST_EVER_ROTATED=regions
+    )
 
 
 def covariance(definition, term, hypers):

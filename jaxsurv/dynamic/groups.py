@@ -14,6 +14,13 @@ from jaxsurv.dynamic.definition import Definition
 from jaxsurv.numerics.icar import Icar
 
 MOST_ROTATED_GROUPS, MOST_ROTATED_REGIONS = 256, 1000
+MOST_EVER_ROTATED = 5000
+_ENTRIES_PER_ROW = 100  # of a rotation, that cost about as much as a row of the data
+
+
+def rotates_regions(regions: int, rows: int) -> bool:
+    """A rotation needs far fewer steps than the sparse factor, which repays it once the rows cost more."""
+    return regions <= max(MOST_ROTATED_REGIONS, min((_ENTRIES_PER_ROW * rows) ** 0.5, MOST_EVER_ROTATED))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +68,8 @@ class Part:
         return self.icar.root() if self.icar else np.eye(self.projection.units)
 
     def fitted(self, evidence: Evidence, sd: float, dtype: Any) -> Fitted:
-        if self.projection.units <= (MOST_ROTATED_REGIONS if self.icar else MOST_ROTATED_GROUPS):
+        units, rows = self.projection.units, len(self.projection.index)
+        if rotates_regions(units, rows) if self.icar else units <= MOST_ROTATED_GROUPS:
             return Rotated.fitted(self._root, evidence, sd, dtype)
         if self.icar:
             return Dissected.fitted(self.icar, evidence, sd, dtype)

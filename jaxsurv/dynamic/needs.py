@@ -5,6 +5,7 @@ import numpy as np
 from jaxsurv.draws import flat_names
 from jaxsurv.dynamic.definition import Definition
 from jaxsurv.dynamic.factors import most_dense
+from jaxsurv.dynamic.groups import rotates_regions
 from jaxsurv.inference.device import runs_on_cpu
 from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.trace import FEWEST_LATENT_DRAWS, LATENT_VALUES
@@ -24,6 +25,7 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
     sizes = [(len(study.groups[term.name].levels), term) for term in formula.groups]
     grouped = sum(size * (1 + (term.kind == "bym2")) for size, term in sizes)
     regions = sum(size for size, term in sizes if term.areal)
+    rotated = sum(size**2 for size, term in sizes if term.areal and rotates_regions(size, rows))
     units = fields * (places + shared_addresses) + grouped
     coordinates, knots = parameters + units, sites > MOST_WITHOUT_KNOTS or places < sites
     most = most_dense(runs_on_cpu(), knots)
@@ -46,6 +48,7 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
         + 8 * coordinates * (len(definition.priors.hypers) + levels + 3)
         + 16 * grouped * levels
         + 1200 * regions
+        + 8 * rotated
         + overlaps / 4,
         chain_state=64 * coordinates + 40 * units,
         chain_work=96 * coordinates + 200 * (fields * places + regions) + 32 * grouped * min(levels, 16),
@@ -55,5 +58,6 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
         + max((88 + 32 * fields) * dense, 12_000 * fields * places)
         + 40 * units * levels
         + 12_000 * regions
+        + 80 * rotated
         + 3 * latents,
     )
