@@ -11,6 +11,7 @@ from jaxsurv.inference.memory import Needs
 from jaxsurv.inference.trace import FEWEST_LATENT_DRAWS, LATENT_VALUES
 
 MOST_WITHOUT_KNOTS = 20_000  # sites; with fewer, finding a number of knots costs more than it saves
+_RUNTIME = 4.5e8  # bytes that Python, JAX and the compiler take for any fit
 _PLANNED_PLACES = 100_000  # finer fields are checked when they are reached
 
 
@@ -53,7 +54,8 @@ def needs(definition: Definition, places: int | None = None) -> Needs:
         chain_state=64 * coordinates + 40 * units,
         chain_work=96 * coordinates + 200 * (fields * places + regions) + 32 * grouped * min(levels, 16),
         draw=8 * (parameters + 64 * (2 * fields + groups + 2)),
-        host=rows * (2 * row_data + 24 * columns + 100)
+        host=_RUNTIME
+        + rows * (2 * row_data + 24 * columns + 100)
         + overlaps
         + max((88 + 32 * fields) * dense, 12_000 * fields * places)
         + 40 * units * levels
