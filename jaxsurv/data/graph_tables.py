@@ -89,7 +89,7 @@ def _split(text: str) -> list[list[str]]:
     def rows(separator: str, count: int | None = None) -> list[list[str]]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         stripped = ([cell.strip() for cell in row] for row in islice(reader, count))
-        return [row for row in stripped if any(row) and not re.match("#+( |$)", row[0])]
+        return [row for row in stripped if any(row) and not re.match("#+( |$)|```", row[0])]
 
     try:
         split = {s: sum(sum(map(bool, row)) > 1 for row in rows(s, MAX_TITLE_LINES)) for s in _SEPARATORS}
