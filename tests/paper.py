@@ -65,7 +65,7 @@ def _fit(sampler, problem):
     length = (
         {"draws": 400}
         if (sampler, problem) == ("gibbs", "lkj")
-        else {"ess": 1500 if sampler == "hmc" else 400}
+        else {"ess": {"hmc": 1500, "gibbs": 900, "nuts": 400}[sampler]}
     )
     return fit_quietly(model(problem), sampler=sampler, **length)
 

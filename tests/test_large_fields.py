@@ -184,7 +184,8 @@ def test_the_memory_estimate_counts_a_dense_table_only_where_there_is_one():
         data = pd.DataFrame({"x": x, "y": y, "time": time, "event": 1})
         return engine.needs(js.Model("Surv(time, event) ~ gp(x, y)", data).definition).shared
 
-    assert shared_bytes(4000) < 4 * 1400**2 < shared_bytes(1400)
+    assert shared_bytes(4000) < shared_bytes(1400) / 4
+    assert shared_bytes(1400) > 4 * 1400**2
 
 
 def represented(definition, knots, at_range=0.3):

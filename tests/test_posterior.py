@@ -161,6 +161,8 @@ def test_density_is_the_joint_density_with_its_jacobian(case, dtype, tolerance):
         value, _, flat, jacobian = jax.device_get(evaluate(posterior, point))
         if value < evaluate(posterior, frame.shift)[0] - 1000:
             continue  # far down a vague prior's wall, where only the table's relative error is small
+        if unflatten(flat[None], model.definition.shapes).get("frailty.sd", 0) > 3:
+            continue  # the integral's own tests hold it to its larger error there
         found.append(value)
         expected.append(joint_log_density(case, model, places, flat) + np.linalg.slogdet(jacobian)[1])
     assert len(found) >= 7

@@ -89,7 +89,7 @@ def test_compare(run, saved):
     expected = js.compare({"plain": shown.plain(), "null": shown.plain("1")})
     found = pd.read_csv("models.csv", index_col="model", keep_default_na=False)
     assert (
-        status == 0 and f"{expected['elpd'].iloc[0]:.1f}" in out and list(found.index) == list(expected.index)
+        status == 0 and f"{expected['elpd'].iloc[0]:.2f}" in out and list(found.index) == list(expected.index)
     )
     assert_allclose(found["elpd"], expected["elpd"])
     shown.beta().save("beta.nc")

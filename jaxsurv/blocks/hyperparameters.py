@@ -14,7 +14,7 @@ from jaxsurv.numerics.polynomials import cubic_pieces
 from jaxsurv.spec.priors import Hyperprior, Prior
 
 _REACH = 24
-_PER_UNIT = 32
+_PER_UNIT = 64
 _SCORES = np.arange(-_REACH * _PER_UNIT - 1, _REACH * _PER_UNIT + 3) / _PER_UNIT
 
 
