@@ -61,7 +61,7 @@ class Score:
     def to_arviz(self) -> "ELPDData":
         """For ArviZ's functions, such as `compare` with its stacking weights."""
         import xarray as xr
-        from arviz_stats.utils import ELPDData
+        from arviz_stats import utils
 
         table = self.pointwise.iloc[repeated(self.pointwise["weight"].to_numpy())]
         arrays: Any = {
@@ -69,8 +69,12 @@ class Score:
             for name in ("elpd", "pareto_k")
             if name in table
         }
-        return ELPDData(
-            kind="loo_kfold" if self.kind == "cv" else self.kind,
+        # ArviZ for Python 3.11 takes the kind as a field, and later releases as a subclass.
+        kind: dict[str, Any] = {"kind": "loo_kfold" if self.kind == "cv" else self.kind}
+        subclass = getattr(utils, "ELPDDataLOO", None)
+        record: Any = subclass if subclass and self.kind == "loo" else utils.ELPDData
+        return record(
+            **({} if subclass else kind),
             elpd=self.elpd,
             se=self.se,
             p=self.p,
