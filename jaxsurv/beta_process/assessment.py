@@ -16,7 +16,7 @@ from jaxsurv.beta_process.arrays import powers
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.links import Risks
 from jaxsurv.beta_process.marginal import Assignment, Marginal
-from jaxsurv.beta_process.paths import Path, Paths
+from jaxsurv.beta_process.paths import Path, repeatable_paths
 from jaxsurv.beta_process.pointwise import OwnJumps, log_failing
 from jaxsurv.beta_process.resolution import Resolution
 from jaxsurv.data.roster import Roster
@@ -46,9 +46,8 @@ class BetaAssessment:
 
     def _paths(self) -> Iterator[tuple[Path, Risks]]:
         """The same each time. Subjects are in the timeline's order."""
-        paths = Paths(self.definition, self.points)
-        for index, point in enumerate(self.points):
-            yield paths.draw(np.random.default_rng([self.seed, 2**41, index]), point), self._risks(point)
+        paths = repeatable_paths(self.definition, self.points, (self.seed, 2**41))
+        return zip(paths, map(self._risks, self.points), strict=True)
 
     def _by_row(self, values: np.ndarray) -> np.ndarray:
         """In the study's order, with 0 for the rows that have no time at risk."""

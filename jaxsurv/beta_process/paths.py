@@ -6,6 +6,7 @@ In the power model, with v = -log(1 - s), that chance is exp(-v sum_R w), and th
 to exp(-(c + sum_V w) v) prod_D (1 - exp(-w v)) / (1 - exp(-v)).
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,15 @@ class Path(NamedTuple):
 
     def baseline(self, times: np.ndarray) -> np.ndarray:
         return np.r_[0, np.cumsum(self.s)][self.jumps_by(times)]
+
+
+def repeatable_paths(
+    definition: BetaDefinition, points: np.ndarray, key: tuple[int, int], horizon: float = 0.0
+) -> Iterator[Path]:
+    """One for each of `points`, and the same whenever `key` is."""
+    paths = Paths(definition, points)
+    for index, point in enumerate(points):
+        yield paths.draw(np.random.default_rng([*key, index]), point, horizon)
 
 
 class Paths:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxsurv.beta_process import curves
 from jaxsurv.beta_process.definition import BetaDefinition
 from jaxsurv.beta_process.links import Risks
-from jaxsurv.beta_process.paths import Path, Paths
+from jaxsurv.beta_process.paths import Path, repeatable_paths
 from jaxsurv.data.table import Table
 from jaxsurv.draws import Draws
 from jaxsurv.errors import InputError
@@ -36,9 +36,7 @@ class BetaPredictor:
         return points[np.arange(count) * len(points) // count]
 
     def paths(self, points: np.ndarray, horizon: float) -> Iterator[Path]:
-        paths, seed = Paths(self.definition, points), self.draws.sampling.seed
-        for index, point in enumerate(points):
-            yield paths.draw(np.random.default_rng([seed, _PATH_STREAM, index]), point, horizon)
+        return repeatable_paths(self.definition, points, (self.draws.sampling.seed, _PATH_STREAM), horizon)
 
     def baseline(self, request: Request) -> np.ndarray:
         """A(t) - A(given), by (draw, time)."""
